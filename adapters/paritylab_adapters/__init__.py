@@ -1,0 +1,1 @@
+"""One package for each framework, and the built-in models that they all build."""

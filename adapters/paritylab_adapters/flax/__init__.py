@@ -1,0 +1,3 @@
+from paritylab.registry import Adapter
+
+ADAPTER = Adapter("flax", __name__, modules=("flax",), requires=("flax",))

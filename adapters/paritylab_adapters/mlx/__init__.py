@@ -1,0 +1,3 @@
+from paritylab.registry import Adapter
+
+ADAPTER = Adapter("mlx", __name__, modules=("mlx",), requires=("mlx",))

@@ -1,0 +1,3 @@
+from paritylab.registry import Adapter
+
+ADAPTER = Adapter("onnx", __name__, modules=("onnx",), requires=("onnx",))

@@ -1,0 +1,231 @@
+"""Tell a tape about every module and function that a torch model runs."""
+
+import types
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
+from torch.overrides import TorchFunctionMode
+
+from paritylab.arrays import Array, leaves, map_leaves
+from paritylab.graph import LEARNED, Op, Source
+from paritylab.sources import defining_line
+from paritylab.tape import Tape
+from paritylab_adapters.torch.describe import weights
+from paritylab_adapters.torch.describe_tensor import DESCRIBERS
+from paritylab_adapters.torch.tensors import TorchTensors
+
+_ALIASES = {
+    "truediv": "div",
+    "rtruediv": "rdiv",
+    "multiply": "mul",
+    "divide": "div",
+    "subtract": "sub",
+}
+_RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
+_UNINITIALISED = ("empty", "empty_like", "new_empty", "empty_strided")
+
+
+@cache
+def _name_of(function: Any) -> str:
+    name = getattr(function, "__name__", "function")
+    if name == "__get__":
+        name = function.__self__.__name__
+    if name in ("__iadd__", "__isub__", "__imul__", "__itruediv__", "__idiv__", "__ipow__"):
+        name = name[3:]
+    name = name.strip("_").partition(".")[0]
+    return _ALIASES.get(name, name)
+
+
+def _tensors_in(tree: Any) -> list[Any]:
+    return [leaf for leaf in leaves(tree).values() if isinstance(leaf, torch.Tensor)]
+
+
+class Capture(TorchFunctionMode):
+    """A tensor is a constant (a weight, or made from weights alone) or else a recorded value."""
+
+    def __init__(self, root: Any, tape: Tape, tensors: TorchTensors) -> None:
+        super().__init__()
+        self.root, self.tape, self.tensors = root, tape, tensors
+        self.paused = False
+        self.constants: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        self.names: dict[int, list[tuple[str, Source | None]]] = {}
+        modules = dict(root.named_modules(remove_duplicate=False))
+        for path, module in modules.items():
+            owner, _, attribute = path.rpartition(".")
+            clean = ".".join(part for part in path.split(".") if part != "_orig_mod")
+            if clean and attribute != "_orig_mod":
+                source = defining_line(module, modules[owner], attribute)
+                self.names.setdefault(id(module), []).append((clean, source))
+            held = (*module._parameters.values(), *module._buffers.values(), *vars(module).values())
+            self._are_constant([thing for thing in held if isinstance(thing, torch.Tensor)])
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        # Global hooks leave nothing on the model, and also fire for TorchScript modules.
+        with (
+            register_module_forward_pre_hook(self._enter),
+            register_module_forward_hook(self._leave),
+            self,
+        ):
+            yield
+
+    @contextmanager
+    def _pause(self) -> Iterator[None]:
+        self.paused = True
+        try:
+            yield
+        finally:
+            self.paused = False
+
+    def _enter(self, module: Any, args: Any) -> None:
+        if names := self.names.get(id(module)):
+            # A module with several names goes by the one under the module that is calling it.
+            inside = (named for named in names if named[0].startswith(f"{self.tape.path}."))
+            path, source = next(inside, names[0])
+            self.tape.enter(path, type(module).__name__, args, source, partial(self._own, module))
+
+    def _leave(self, module: Any, args: Any, result: Any) -> Any:
+        if id(module) not in self.names:
+            return None
+        with self._pause():
+            # The tape would take a weight that a module returns for the result of hidden code.
+            weightless = map_leaves(
+                lambda _, leaf: None if self._is_constant(leaf) else leaf, result
+            )
+            left = self.tape.leave(weightless)
+        return None if left is weightless or weightless is not result else left
+
+    def _own(self, module: Any) -> dict[str, Array]:
+        return {name: self.tensors.read(weight) for name, weight in module.named_parameters()}
+
+    def _is_constant(self, thing: Any) -> bool:
+        return isinstance(thing, torch.nn.Parameter) or id(thing) in self.constants
+
+    def _are_constant(self, tensors: Sequence[Any]) -> None:
+        self.constants.update({id(tensor): tensor for tensor in tensors})
+
+    def __torch_function__(
+        self, func: Any, _: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if self.paused:
+            return func(*args, **kwargs)
+        name = _name_of(func)
+        if name == "multi_head_attention_forward":
+            with self:
+                return _opened(func)(*args, **kwargs)
+        if name in _RECURRENT and isinstance(args[3], bool) and args[4] > 1:
+            with self:
+                return _layer_by_layer(func, *args)
+        result = func(*args, **kwargs)
+        output = args[0] if name == "setitem" else result
+        if not isinstance(output, torch.Tensor | tuple | list) or not (made := _tensors_in(output)):
+            return result
+        given = _tensors_in((args, kwargs))
+        self.tensors.in_place = False
+        if any(made[0] is tensor for tensor in given):
+            if not self.tape.is_current(made[0]) or made[0].is_inference():
+                self.tensors.in_place = True
+            elif name.startswith("dropout"):
+                output = output.view_as(output)
+            else:
+                return result  # it did nothing, like `contiguous` on a contiguous tensor
+        if name in _UNINITIALISED:
+            output.zero_()
+        output = self._record(name, output, args, kwargs, given)
+        return result if name == "setitem" else output
+
+    def _record(self, name: str, output: Any, args: Any, kwargs: Any, given: list[Any]) -> Any:
+        op, inputs = self._describe(name, output, args, kwargs, given)
+        if (
+            given
+            and all(map(self._is_constant, given))
+            and (op.kind not in LEARNED or op.kind == "dense")
+        ):
+            self._are_constant(_tensors_in(output))
+            return output
+        keys = []
+        for tensor in inputs:
+            if self._is_constant(tensor):  # such as the position ids that an embedding looks up
+                tensor = self.tape.call("constant", partial(Op, "opaque"), [], tensor.clone())
+            elif not (self.tensors.in_place and self.tape.key(tensor)):
+                tensor = self.tape.adopt(tensor)
+            keys.append(self.tape.key(tensor))
+        for tensor in _tensors_in(output):
+            self.constants.pop(id(tensor), None)
+        return self.tape.call(name, lambda: op, keys, output)
+
+    def _describe(
+        self, name: str, output: Any, args: Any, kwargs: Any, given: list[Any]
+    ) -> tuple[Op, Sequence[Any]]:
+        described = None
+        with suppress(
+            TypeError, AttributeError, IndexError, ZeroDivisionError
+        ):  # an unusual overload
+            described = DESCRIBERS[name](output, *args, **kwargs) if name in DESCRIBERS else None
+        constant = [tensor for tensor in given if self._is_constant(tensor)]
+        varying = [tensor for tensor in given if not self._is_constant(tensor)]
+        if described:
+            op, inputs = self._with_constants_as_weights(*described)
+            computed_weights = any(
+                self.tape.key(t) and all(t is not x for x in inputs) for t in varying
+            )
+            if not (computed_weights and op.kind in LEARNED):
+                return op, inputs
+        return Op(
+            "opaque", {"type": name}, weights(**{str(i): t for i, t in enumerate(constant)})
+        ), varying
+
+    def _with_constants_as_weights(self, op: Op, inputs: Sequence[Any]) -> tuple[Op, Sequence[Any]]:
+        fixed = [not isinstance(x, torch.Tensor) or self._is_constant(x) for x in inputs]
+        if op.kind == "arithmetic" and any(fixed):
+            operand = inputs[fixed.index(True)]
+            weight = (
+                weights(operand=operand)
+                if isinstance(operand, torch.Tensor)
+                else {"operand": np.asarray(operand)}
+            )
+            return Op(op.kind, {**op.settings, "reverse": fixed[0]}, weight), [inputs[fixed[0]]]
+        if op.kind == "matmul" and fixed[1] and inputs[1].ndim == 2:
+            return Op("dense", {}, weights(weight=inputs[1].T)), inputs[:1]
+        if op.kind == "attention" and fixed[3:] == [True]:
+            return op.with_weights(**weights(mask=inputs[3])), inputs[:3]
+        return op, inputs
+
+
+@cache
+def _opened(function: Any) -> Callable[..., Any]:
+    """A copy of a Python function of torch's that runs its body, so that its steps are seen."""
+    scope = {**function.__globals__, "has_torch_function": lambda _: False}
+    return types.FunctionType(function.__code__, scope, function.__name__, function.__defaults__)
+
+
+def _layer_by_layer(
+    func: Any,
+    x: Any,
+    state: Any,
+    params: Any,
+    has_bias: bool,
+    layers: int,
+    dropout: float,
+    train: bool,
+    both_ways: bool,
+    batch_first: bool,
+) -> tuple[Any, ...]:
+    """Run a stacked RNN as single layers, which is how other frameworks write it."""
+    count, width, finals = len(params) // layers, 1 + both_ways, []
+    for layer in range(layers):
+        if layer and train and dropout:
+            x = torch.nn.functional.dropout(x, dropout)
+        rows = slice(layer * width, (layer + 1) * width)
+        start = state[rows] if isinstance(state, torch.Tensor) else [each[rows] for each in state]
+        own = params[layer * count : (layer + 1) * count]
+        x, *final = func(x, start, own, has_bias, 1, 0.0, train, both_ways, batch_first)
+        finals.append(final)
+    return x, *(torch.cat(parts) for parts in zip(*finals))

@@ -1,0 +1,202 @@
+"""Describe torch's elementwise functions and tensor methods. See `describe` for the form."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from paritylab.graph import Op
+from paritylab_adapters.torch.describe import DESCRIBERS, Described, Describer, describes, weights
+
+_PLAIN = (
+    "abs cos erf exp log mish neg relu relu6 rsqrt selu sigmoid silu sin softsign sqrt square tanh"
+)
+_FUNCTIONS = {name: name for name in _PLAIN.split()} | {
+    "hardsigmoid": "hard_sigmoid",
+    "hardswish": "hard_swish",
+}
+
+
+def _activation(x: Any, function: str, **parameters: Any) -> Described:
+    return Op("activation", {"function": function, **parameters}), [x]
+
+
+def _plain(function: str) -> Describer:
+    return lambda out, input, inplace=False: _activation(input, function)
+
+
+@describes("hardtanh")
+def _hardtanh(
+    out: Any, input: Any, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False
+) -> Described:
+    return _clamp(out, input, min_val, max_val)
+
+
+@describes("clamp", "clip", "clamp_min")
+def _clamp(out: Any, input: Any, min: Any = None, max: Any = None) -> Described:
+    if isinstance(min, torch.Tensor) or isinstance(max, torch.Tensor):
+        return None
+    named = {(0, 6): "relu6", (0, None): "relu"}.get((min, max))
+    return _activation(input, named) if named else _activation(input, "clip", low=min, high=max)
+
+
+@describes("prelu")
+def _prelu(out: Any, input: Any, weight: Any) -> Described:
+    slopes = weight.reshape(-1, *[1] * (input.ndim - 2))
+    return Op("activation", {"function": "prelu"}, weights(weight=slopes)), [input]
+
+
+def _softmax(log: bool) -> Describer:
+    def describe(out: Any, input: Any, dim: int | None = None, *_: Any, **named: Any) -> Described:
+        axis = named.get("axis", int(input.ndim not in (0, 1, 3))) if dim is None else dim
+        return Op("softmax", {"axes": (axis % input.ndim,), "log": log}), [input]
+
+    return describe
+
+
+def _arithmetic(function: str, reverse: bool = False) -> Describer:
+    def describe(out: Any, input: Any, other: Any) -> Described:
+        return Op("arithmetic", {"function": function}), [other, input] if reverse else [
+            input,
+            other,
+        ]
+
+    return describe
+
+
+def _reduce(function: str) -> Describer:
+    def describe(
+        out: Any,
+        input: Any,
+        dim: Any = None,
+        keepdim: bool = False,
+        *,
+        axis: Any = None,
+        keepdims: bool = False,
+    ) -> Described:
+        dim = axis if dim is None else dim
+        axes = range(input.ndim) if dim is None else dim if isinstance(dim, Sequence) else [dim]
+        settings = {
+            "function": function,
+            "axes": tuple(a % input.ndim for a in axes),
+            "keepdims": keepdim or keepdims,
+        }
+        return Op("reduce", settings), [input]
+
+    return describe
+
+
+@describes(
+    "view", "reshape", "flatten", "unflatten", "squeeze", "unsqueeze", "view_as", "reshape_as"
+)
+def _reshape(out: Any, input: Any, *_: Any, **__: Any) -> Described:
+    return (
+        (Op("reshape", {"shape": tuple(out.shape)}), [input]) if out.dtype == input.dtype else None
+    )
+
+
+@describes(
+    "contiguous",
+    "clone",
+    "detach",
+    "data",
+    "to",
+    "type",
+    "type_as",
+    "float",
+    "double",
+    "half",
+    "bfloat16",
+    "cpu",
+    "cuda",
+)
+def _identity(out: Any, input: Any, *_: Any, **__: Any) -> Described:
+    return (
+        (Op("identity"), [input]) if out.is_floating_point() or out.dtype == input.dtype else None
+    )
+
+
+@describes("permute")
+def _permute(out: Any, input: Any, *order: Any, dims: Any = None) -> Described:
+    axes = dims or (order[0] if isinstance(order[0], Sequence) else order)
+    return Op("transpose", {"order": tuple(axis % input.ndim for axis in axes)}), [input]
+
+
+@describes("transpose", "swapaxes", "t", "mT")
+def _transpose(out: Any, input: Any, dim0: int = -2, dim1: int = -1) -> Described:
+    order = list(range(input.ndim))
+    order[dim0], order[dim1] = order[dim1], order[dim0]
+    return _permute(out, input, order)
+
+
+@describes("getitem")
+def _index(out: Any, input: Any, index: Any) -> Described:
+    entries = list(index) if isinstance(index, tuple) else [index]
+    if not all(entry is None or entry is ... or type(entry) in (int, slice) for entry in entries):
+        return None
+    if ... in entries:
+        at, named = entries.index(...), sum(type(entry) in (int, slice) for entry in entries)
+        entries[at : at + 1] = [slice(None)] * (input.ndim - named)
+    plain = [
+        tuple(None if n is None else int(n) for n in (e.start, e.stop, e.step))
+        if isinstance(e, slice)
+        else e
+        for e in entries
+    ]
+    return Op("slice", {"index": tuple(plain)}), [input]
+
+
+@describes("split", "chunk")
+def _split(out: Any, input: Any, _: Any = None, dim: int = 0, **__: Any) -> Described:
+    return Op(
+        "split", {"axis": dim % input.ndim, "sizes": tuple(part.shape[dim] for part in out)}
+    ), [input]
+
+
+@describes("cat", "concat", "concatenate")
+def _concat(out: Any, tensors: Any, dim: int = 0, axis: int = 0) -> Described:
+    return Op("concat", {"axis": (dim or axis) % out.ndim}), [
+        t for t in tensors if t.ndim == out.ndim
+    ]
+
+
+@describes("pad")
+def _pad(
+    out: Any, input: Any, pad: Any, mode: str = "constant", value: float | None = None
+) -> Described:
+    pairs = np.reshape([int(n) for n in pad], (-1, 2))[::-1].tolist()
+    padding = ((0, 0),) * (input.ndim - len(pairs)) + tuple(map(tuple, pairs))
+    mode = {"replicate": "edge", "circular": "wrap"}.get(mode, mode)
+    return Op("pad", {"padding": padding, "mode": mode, "value": float(value or 0)}), [input]
+
+
+DESCRIBERS |= {name: _plain(function) for name, function in _FUNCTIONS.items()}
+DESCRIBERS |= {
+    name: _arithmetic(name) for name in ("add", "sub", "mul", "div", "pow", "maximum", "minimum")
+}
+DESCRIBERS |= {
+    f"r{name}": _arithmetic(name, reverse=True) for name in ("add", "sub", "mul", "div", "pow")
+}
+DESCRIBERS |= {
+    "gelu": lambda out, input, approximate="none": _activation(
+        input, "gelu_tanh" if approximate == "tanh" else "gelu"
+    ),
+    "leaky_relu": lambda out, input, negative_slope=0.01, inplace=False: _activation(
+        input, "leaky_relu", slope=negative_slope
+    ),
+    "elu": lambda out, input, alpha=1.0, inplace=False: _activation(input, "elu", alpha=alpha),
+    "celu": lambda out, input, alpha=1.0, inplace=False: _activation(input, "celu", alpha=alpha),
+    "softplus": lambda out, input, beta=1, threshold=20: (
+        _activation(input, "softplus") if beta == 1 else None
+    ),
+    "softmax": _softmax(log=False),
+    "log_softmax": _softmax(log=True),
+    "mean": _reduce("mean"),
+    "sum": _reduce("sum"),
+    "amax": _reduce("max"),
+    "amin": _reduce("min"),
+    **dict.fromkeys(
+        ("matmul", "mm", "bmm"), lambda out, input, other: (Op("matmul"), [input, other])
+    ),
+}

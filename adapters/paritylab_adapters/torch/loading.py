@@ -1,0 +1,18 @@
+"""Published models: `timm:NAME`."""
+
+from paritylab.errors import ParityError, suggest
+from paritylab.sides.base import Side
+from paritylab.sides.specs import Setup
+from paritylab_adapters.torch.side import TorchSide
+
+
+def load(text: str, setup: Setup) -> Side:
+    import timm
+
+    name = text.partition(":")[2].removeprefix("timm/")
+    if not timm.is_model(name):
+        raise ParityError(f"timm has no model '{name}'. {suggest(name, timm.list_models())}")
+    try:
+        return TorchSide(timm.create_model(name, pretrained=True).eval())
+    except Exception as error:  # timm passes on the hub client's errors
+        raise ParityError(f"Cannot load {text}: {error}") from None

@@ -1,0 +1,117 @@
+"""A torch module, or a function that calls some, as a side."""
+
+import copy
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+
+from paritylab.arrays import Array, map_leaves
+from paritylab.layouts import layout_name
+from paritylab.registry import referenced
+from paritylab.sides.base import Feed, InputSpec, Profile, Side
+from paritylab.tape import Tape
+from paritylab_adapters.torch.capture import Capture
+from paritylab_adapters.torch.state import untouched
+from paritylab_adapters.torch.tensors import TorchTensors, to_torch
+
+TENSORS = TorchTensors()
+
+
+@dataclass
+class TorchSide(Side):
+    model: Any
+    function: Callable[..., Any] | None = None  # called instead of the model, whose layers it uses
+    first_input: InputSpec | None = None
+
+    def __post_init__(self) -> None:
+        self.tensors: TorchTensors = TorchTensors()
+
+    def profile(self) -> Profile:
+        required, *_ = self._parameters()
+        first = self.first_input or _guess_input(self.model)
+        specs = [
+            replace(first, name=required[0] if required else ""),
+            *map(InputSpec, required[1:]),
+        ]
+        return Profile("torch", tuple(specs), sees_every_op=True)
+
+    def versions(self) -> dict[str, str]:
+        return {**super().versions(), "torch": str(torch.__version__)}
+
+    def run(self, feed: Feed, tape: Tape) -> None:
+        with untouched(self.model), torch.inference_mode(False), torch.no_grad():
+            result = self.forward(feed, tape)
+            # A transformers model returns its main result first, and ports often leave out the rest.
+            extras = list(result)[1:] if hasattr(result, "to_tuple") else []
+            tape.outputs(result, optional=extras)
+
+    def forward(self, feed: Feed, tape: Tape) -> Any:
+        """Call the model on `feed` with `tape` watching."""
+        _, names, takes_any = self._parameters()
+        like = next((t for t in self.model.parameters() if t.is_floating_point()), None)
+
+        def convert(name: str, array: Array) -> Any:
+            tensor = to_torch(array.copy())
+            if like is not None:
+                tensor = tensor.to(like.device, like.dtype if tensor.is_floating_point() else None)
+            return tape.input(
+                names[int(name)] if name.isdigit() and int(name) < len(names) else name, tensor
+            )
+
+        fed = feed.map(convert)
+        # A cache that is passed in grows with every run.
+        args, kwargs = map_leaves(
+            lambda _, x: x if isinstance(x, torch.Tensor) else copy.deepcopy(x),
+            (fed.args, fed.kwargs),
+        )
+        if kwargs and not args and len(names) == 1 and not takes_any and names[0] not in kwargs:
+            args, kwargs = (kwargs,), {}
+        self.tensors.in_place = False
+        with Capture(self.model, tape, self.tensors).running():
+            return (self.function or self.model)(*args, **kwargs)
+
+    def _parameters(self) -> tuple[list[str], list[str], bool]:
+        """The names of the required and of all parameters, and whether any keyword is taken."""
+        target = self.function or getattr(self.model, "_orig_mod", self.model).forward
+        try:
+            found = list(inspect.signature(target).parameters.values())
+        except ValueError:  # TorchScript
+            return [], [], True
+        named = [p for p in found if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+        required = [p.name for p in named if p.default is p.empty]
+        return required, [p.name for p in named], len(named) < len(found)
+
+
+def _guess_input(model: Any) -> InputSpec:
+    """From the first layer with weights, and the size that timm or transformers record."""
+    first = next(
+        (m for m in model.modules() if next(m.parameters(recurse=False), None) is not None), None
+    )
+    usual = getattr(model, "pretrained_cfg", {}).get("input_size")
+    usual = (1, *usual) if usual else None
+    if isinstance(first, torch.nn.Embedding):
+        return InputSpec(dtype="int64", vocabulary=first.num_embeddings)
+    if isinstance(first, torch.nn.RNNBase):
+        return InputSpec(layout="NWC" if first.batch_first else "WNC")
+    if isinstance(first, torch.nn.Linear):
+        return InputSpec(usual=usual)
+    conv = next((m for m in model.modules() if isinstance(m, torch.nn.modules.conv._ConvNd)), None)
+    if conv is None:
+        return InputSpec(usual=usual)
+    rank = len(conv.kernel_size) + 2
+    shape = (None, conv.in_channels, *[None] * (rank - 2))
+    return InputSpec(shape=shape, layout=layout_name(rank, channels_last=False), usual=usual)
+
+
+def wrap(model: Any) -> TorchSide:
+    if isinstance(model, torch.nn.Module):
+        return TorchSide(model)
+    found = {name: m for name, m in referenced(model).items() if isinstance(m, torch.nn.Module)}
+    if "self" in found or len(found) == 1:
+        return TorchSide(found.get("self") or next(iter(found.values())), model)
+    holder = torch.nn.Module()
+    holder._modules.update(found)
+    return TorchSide(holder, model)

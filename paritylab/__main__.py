@@ -1,0 +1,3 @@
+from paritylab.cli import main
+
+main()

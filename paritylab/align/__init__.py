@@ -1,0 +1,1 @@
+"""Pair the layers of two traces."""

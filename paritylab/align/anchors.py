@@ -1,0 +1,80 @@
+"""Pairs that need no graph walk: equal weights and equal names, unless the graph contradicts them."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Sequence
+
+from paritylab.align.names import is_automatic, normalised, unique_matches
+from paritylab.align.nodes import ANY, Node
+
+Pairs = dict[Node, tuple[Node, str]]  # our node, to theirs and how the pair was found
+
+
+def compatible(ours: Node, theirs: Node) -> bool:
+    if ours.family is None or theirs.family is None:
+        return False
+    ends = {"input", "output"} & {ours.family, theirs.family}
+    return ours.family == theirs.family or (ANY in (ours.family, theirs.family) and not ends)
+
+
+def by_weights(ours: Sequence[Node], theirs: Sequence[Node]) -> Pairs:
+    def key(node: Node) -> Hashable:  # a shared layer's calls pair in order
+        return (
+            node.learned and node.fingerprint and (node.fingerprint, node.layer.partition("#")[2])
+        )
+
+    pairs = {a: b for a, b in unique_matches(ours, theirs, key) if compatible(a, b)}
+    # Two layers that swapped weights keep their names, and their weights are the fault.
+    names = {normalised(a.layer): normalised(b.layer) for a, b in pairs.items()}
+    swapped = {a for a, b in names.items() if a != b and names.get(b) == a}
+    return {
+        a: (b, "name" if a.layer == b.layer else "weights")
+        for a, b in pairs.items()
+        if is_automatic(a.layer) or normalised(a.layer) not in swapped
+    }
+
+
+def by_name(ours: Sequence[Node], theirs: Sequence[Node]) -> Pairs:
+    pairs: Pairs = {}
+    spellings: dict[str, Callable[[str], str]] = {"name": str, "normalised name": normalised}
+    for how, spell in spellings.items():
+        taken = {partner for partner, _ in pairs.values()}
+        left = [node for node in _main_nodes(ours) if node not in pairs]
+        right = [node for node in _main_nodes(theirs) if node not in taken]
+        for a, b in unique_matches(left, right, lambda node, spell=spell: spell(node.layer)):  # type: ignore[misc]
+            counted = is_automatic(a.layer) and ANY not in (a.family, b.family)
+            if (
+                compatible(a, b)
+                and not counted
+                and (a.learned or b.learned or ANY in (a.family, b.family))
+            ):
+                pairs[a] = (b, how)
+    return pairs
+
+
+def _main_nodes(nodes: Sequence[Node]) -> list[Node]:
+    """One node for each layer name: a layer with a fused activation goes by what it learns."""
+    counts = Counter(node.layer for node in nodes if node.family)
+    return [node for node in nodes if node.family and (node.learned or counts[node.layer] == 1)]
+
+
+def without_crossings(pairs: Pairs, ours: Sequence[Node], theirs: Sequence[Node]) -> Pairs:
+    """Drop pairs where one precedes the other on our side but follows it on theirs."""
+    bits = {node: 1 << index for index, node in enumerate(pairs)}
+    bits |= {pairs[node][0]: bit for node, bit in bits.items()}
+
+    def reach(nodes: Sequence[Node], forwards: bool) -> dict[Node, int]:
+        found: dict[Node, int] = {}
+        for node in reversed(nodes) if forwards else nodes:
+            found[node] = 0
+            for near in node.after if forwards else node.before:
+                found[node] |= found[near] | bits.get(near, 0)
+        return found
+
+    (above_a, below_a), (above_b, below_b) = (
+        (reach(nodes, False), reach(nodes, True)) for nodes in (ours, theirs)
+    )
+    return {
+        a: (b, how)
+        for a, (b, how) in pairs.items()
+        if not (above_a[a] & below_b[b] or below_a[a] & above_b[b])
+    }

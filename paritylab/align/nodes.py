@@ -1,0 +1,142 @@
+"""Reduce a trace to the units that a person would call layers, and the edges between them."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from paritylab.graph import LEARNED, Call, Trace
+
+_HEAVY = {"attention", "conv", "conv_transpose", "dense", "embedding", "matmul", "rnn"}
+_FAMILIES = {
+    **dict.fromkeys(("conv", "conv_transpose", "dense"), "linear"),
+    **dict.fromkeys(("pool", "adaptive_pool", "reduce"), "pool"),
+    **dict.fromkeys(("activation", "softmax"), "activation"),
+    **{kind: kind for kind in ("concat", "embedding", "input", "norm", "output", "resize", "rnn")},
+}
+_STEPS = {"abs", "cos", "erf", "exp", "log", "neg", "rsqrt", "sin", "sqrt", "square"}
+ANY = "any"  # the family of a layer that could be anything
+
+
+@dataclass(eq=False)
+class Node:
+    """One call; a leaf module written as several; or sibling layers that the other side fuses."""
+
+    index: int
+    calls: list[Call]
+    family: str | None  # None for a step that is too small to pair by its position
+    outputs: tuple[str, ...]
+    size: int  # of its first output
+    weight_size: int  # of its largest weight
+    fused: bool = False
+    before: list["Node"] = field(default_factory=list, repr=False)
+    after: list["Node"] = field(default_factory=list, repr=False)
+
+    @property
+    def layer(self) -> str:
+        return self.calls[0].layer
+
+    @property
+    def kind(self) -> str:
+        return self.calls[0].op.kind if len(self.calls) == 1 or self.fused else "opaque"
+
+    @property
+    def learned(self) -> bool:
+        return self.kind in LEARNED or (self.kind == "opaque" and self.weight_size > 1)
+
+    @property
+    def fingerprint(self) -> int:
+        if self.fused:
+            return 0
+        return max(self.calls, key=weight_size).fingerprint if self.weight_size else 0
+
+
+def weight_size(call: Call) -> int:
+    sizes = (math.prod(w.shape) for role, w in call.op.weights.items() if role != "mask")
+    return max(sizes, default=0)
+
+
+def composites(trace: Trace) -> dict[str, list[Call]]:
+    """Leaf modules that spell out one light operation, such as an RMS norm, in several calls."""
+    inside: dict[str, list[Call]] = defaultdict(list)
+    for call in trace.calls:
+        if call.layer == call.parent and call.parent in trace.scopes:
+            inside[call.layer].append(call)
+    return {
+        name: calls
+        for name, calls in inside.items()
+        if sum(not call.op.only_moves and call.op.kind != "pad" for call in calls) > 1
+        and not any(call.op.kind in _HEAVY | {"norm"} for call in calls)
+        and trace.scopes[name].outputs
+    }
+
+
+def build_nodes(trace: Trace, other: Trace) -> list[Node]:
+    groups = {call.name: calls for calls in composites(trace).values() for call in calls}
+    fused = {call.name: calls for calls in _siblings(trace, other) for call in calls}
+    nodes: list[Node] = []
+    home: dict[str, Node] = {}
+    for call in trace.calls:
+        calls = groups.get(call.name) or fused.get(call.name) or [call]
+        if call is not calls[0 if call.name in fused else -1]:
+            continue
+        outputs = trace.scopes[call.layer].outputs if call.name in groups else call.outputs
+        sizes = [weight_size(each) for each in calls]
+        node = Node(
+            len(nodes),
+            calls,
+            ANY if call.name in groups else _family(call, trace),
+            outputs,
+            trace.values[outputs[0]].size if outputs else 0,
+            max(sizes),
+        )
+        if call.name in fused:
+            node.fused, node.weight_size = True, sum(sizes)
+            node.outputs = tuple(each.outputs[0] for each in calls)
+            node.size = sum(trace.values[key].size for key in node.outputs)
+        sources = (home[key] for each in calls for key in each.inputs if key in home)
+        node.before = list(dict.fromkeys(sources))
+        for source in node.before:
+            source.after.append(node)
+        home.update({key: node for each in calls for key in each.outputs})
+        nodes.append(node)
+    return nodes
+
+
+def _family(call: Call, trace: Trace) -> str | None:
+    op = call.op
+    if op.kind == "opaque":
+        is_layer = call.layer == call.parent or not trace.wired or weight_size(call) > 1
+        return ANY if is_layer or (call.guessed and not op.settings) else None
+    if op.kind == "arithmetic":
+        joins = len(call.inputs) > 1 and op.settings["function"] in ("add", "mul")
+        return str(op.settings["function"]) if joins else None
+    if op.kind == "activation" and op.settings["function"] in _STEPS:
+        return None
+    return _FAMILIES.get(op.kind)
+
+
+def _siblings(trace: Trace, other: Trace) -> Iterable[list[Call]]:
+    """Dense layers on one input, such as Q, K and V, that `other` holds as a single layer."""
+
+    def shapes(each: Trace) -> Counter[tuple[int, ...]]:
+        denses = (call for call in each.of_kind("dense") if "weight" in call.op.weights)
+        return Counter(tuple(call.op.weights["weight"].shape) for call in denses)
+
+    ours, theirs = shapes(trace), shapes(other)
+    spare, wanted = ours - theirs, theirs - ours
+    by_input: dict[str, list[Call]] = defaultdict(list)
+    for call in trace.of_kind("dense") if wanted else ():
+        if "weight" in call.op.weights and spare[tuple(call.op.weights["weight"].shape)]:
+            by_input[origin(trace, call.inputs[0])].append(call)
+    for calls in by_input.values():
+        rows, columns = zip(*(call.op.weights["weight"].shape for call in calls))
+        if len(calls) > 1 and wanted[sum(rows), columns[0]]:
+            yield calls
+
+
+def origin(trace: Trace, key: str, kinds: tuple[str, ...] = ("identity",)) -> str:
+    """The value that `key` was made from by calls of these kinds alone."""
+    while (call := trace.producer[key]).op.kind in kinds and call.inputs:
+        key = call.inputs[0]
+    return key

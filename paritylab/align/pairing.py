@@ -1,0 +1,83 @@
+"""Pair two traces' layers: by the user's map, then weights and names, then position."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from paritylab.align.anchors import Pairs, by_name, by_weights, without_crossings
+from paritylab.align.names import normalised, unique_matches
+from paritylab.align.nodes import Node, build_nodes
+from paritylab.align.walk import Walk, learned_fit, plain_fit
+from paritylab.graph import Trace
+
+
+@dataclass(frozen=True)
+class Alignment:
+    ours: Sequence[Node]
+    theirs: Sequence[Node]
+    pairs: Pairs
+
+
+def align(ours: Trace, theirs: Trace, layer_map: Mapping[str, str] | None = None) -> Alignment:
+    """`layer_map` holds exact names, from ours to theirs."""
+    left, right = build_nodes(ours, theirs), build_nodes(theirs, ours)
+    given = _ends(left, right) | _mapped(left, right, layer_map or {})
+    if not (ours.wired and theirs.wired):
+        return Alignment(left, right, given)
+
+    def attempt(*sources: Callable[[Sequence[Node], Sequence[Node]], Pairs]) -> Pairs:
+        pairs = dict(given)
+        for source in sources:
+            taken = {partner for partner, _ in pairs.values()}
+            found = source(
+                [n for n in left if n not in pairs], [n for n in right if n not in taken]
+            )
+            pairs = without_crossings(pairs | found, left, right) | pairs
+        walk = Walk(left, right, pairs)
+        walk.pair(lambda node: node.learned, lambda a, b: a.weight_size == b.weight_size)
+        walk.pair(lambda node: node.learned, learned_fit)
+        walk.pair(lambda node: bool(node.family) and not node.learned, plain_fit)
+        return pairs
+
+    def learned_count(pairs: Pairs) -> int:
+        return sum(a.learned and a.weight_size == b.weight_size for a, (b, _) in pairs.items())
+
+    pairs = attempt(by_weights, by_name)
+    if learned_count(pairs) < min(sum(n.learned for n in nodes) for nodes in (left, right)):
+        # Names can mislead, as when one side counts its blocks from 0 and the other from 1.
+        pairs = max(pairs, attempt(by_weights), key=learned_count)
+    return Alignment(left, right, pairs)
+
+
+def _mapped(ours: Sequence[Node], theirs: Sequence[Node], layer_map: Mapping[str, str]) -> Pairs:
+    left, right = (
+        {node.layer: node for node in sorted(nodes, key=lambda node: node.learned)}
+        for nodes in (ours, theirs)
+    )
+    named = ((left.get(a), right.get(b)) for a, b in layer_map.items())
+    return {a: (b, "map") for a, b in named if a and b and a.learned and b.learned}
+
+
+def _ends(ours: Sequence[Node], theirs: Sequence[Node]) -> Pairs:
+    """Pair the inputs and the outputs: by name, then by a size that is unique, then in order."""
+
+    def name(node: Node) -> str:
+        given = str(node.calls[0].op.settings.get("name", ""))
+        return "" if given.replace(".", "").isdigit() else normalised(given)
+
+    pairs: Pairs = {}
+    for kind in ("input", "output"):
+        left, right = ([node for node in nodes if node.kind == kind] for nodes in (ours, theirs))
+        found = list(unique_matches(left, right, name))
+        for key in (lambda node: node.size, None):
+            left = [node for node in left if all(node is not a for a, _ in found)]
+            right = [node for node in right if all(node is not b for _, b in found)]
+            if key is None:
+                found += [
+                    (a, b)
+                    for a, b in zip(left, right)
+                    if len(left) == len(right) or a.size == b.size
+                ]
+            elif len(left) != len(right) or any(map(name, [*left, *right])) or kind == "input":
+                found += unique_matches(left, right, key)
+        pairs |= {a: (b, kind) for a, b in found}
+    return pairs

@@ -1,0 +1,227 @@
+"""Turn paired layers into the pairs of values that have to agree.
+
+Values outside these may still be paired, but only where they do agree, so they can never fail
+a correct port.
+"""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from paritylab.align.names import normalised
+from paritylab.align.nodes import ANY, Node, origin
+from paritylab.align.pairing import Alignment
+from paritylab.arrays import Array, Shape, Tensor, is_float
+from paritylab.graph import Call, Op, Trace, Value, fingerprint
+
+
+@dataclass(frozen=True)
+class Target:
+    key: str  # their value
+    how: str
+    tentative: bool = False  # only position suggests it, so it may be no true pair
+
+
+@dataclass(frozen=True)
+class _Joined:
+    """Their fused or split projections, cut or joined to look like ours."""
+
+    parts: tuple[Tensor, ...]
+    columns: slice
+    shape: Shape
+    width: tuple[int, ...]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        rows = [
+            np.asarray(p, dtype).reshape(*self.shape[:-1], n)
+            for p, n in zip(self.parts, self.width)
+        ]
+        return (rows[0] if len(rows) == 1 else np.concatenate(rows, -1))[..., self.columns]
+
+
+def find_targets(
+    ours: Trace, theirs: Trace, alignment: Alignment, layer_map: Mapping[str, str]
+) -> tuple[dict[str, Target], Trace]:
+    """Our values' targets, and their trace with any values that had to be cut or joined."""
+    targets: dict[str, Target] = {}
+    extra: dict[str, tuple[Call, Value]] = {}
+    paired = {*alignment.pairs, *(partner for partner, _ in alignment.pairs.values())}
+    for node, (partner, how) in alignment.pairs.items():
+        if node.fused or partner.fused:
+            for key, call, value in _regrouped(node, partner, theirs):
+                targets[key], extra[call.name] = Target(call.name, f"{how}, fused"), (call, value)
+        elif node.kind != "input":
+            if node.learned and partner.learned and how != "map":
+                node, partner = _folded(node, paired), _folded(partner, paired)
+            tentative = not node.learned and how != "map" and node.kind != "output"
+            for key, other in _matching_outputs(node, partner, ours, theirs):
+                if is_float(ours.values[key].dtype) or node.kind == "output":
+                    targets[key] = Target(other, how, tentative)
+    for node, (partner, _) in alignment.pairs.items():
+        if node.learned and partner.learned:
+            _target_inputs(node, partner, ours, theirs, targets)
+    if not (ours.wired and theirs.wired):
+        targets |= _by_key(ours, theirs)
+    targets |= _by_map(ours, theirs, layer_map, targets)
+    calls = (*theirs.calls, *(call for call, _ in extra.values()))
+    values = {**theirs.values, **{key: value for key, (_, value) in extra.items()}}
+    return targets, replace(theirs, calls=calls, values=values)
+
+
+def _folded(node: Node, paired: set[Node]) -> Node:
+    """The last of the affine steps after a layer, which the other side may have folded in."""
+    end = node
+    while len(node.after) == 1 and (node := node.after[0]) not in paired and len(node.before) == 1:
+        op = node.calls[0].op
+        shifts = op.kind == "arithmetic" and op.settings["function"] in ("add", "sub", "mul", "div")
+        if node.kind != op.kind or node.size != end.size:
+            break
+        if (shifts and len(node.calls[0].inputs) == 1) or op.settings.get("running"):
+            end = node
+        elif op.kind not in ("identity", "reshape", "transpose"):
+            break
+    return end
+
+
+def _matching_outputs(
+    node: Node, partner: Node, ours: Trace, theirs: Trace
+) -> list[tuple[str, str]]:
+    spare, found = list(partner.outputs), []
+    for key in node.outputs:
+        same_size = (k for k in spare if theirs.values[k].size == ours.values[key].size)
+        if other := next(same_size, None):
+            spare.remove(other)
+            found.append((key, other))
+    if len(node.outputs) != len(partner.outputs) and (
+        node.kind == "rnn" or ANY in (node.family, partner.family)
+    ):
+        return found[:1]  # one direction's final state looks like any other
+    return found or list(zip(node.outputs, partner.outputs))[:1]
+
+
+def _target_inputs(
+    node: Node, partner: Node, ours: Trace, theirs: Trace, targets: dict[str, Target]
+) -> None:
+    """What enters paired layers must agree too, which catches the unpaired code before them."""
+    if not (node.calls[0].inputs and partner.calls[0].inputs):
+        return
+    key, other = (
+        origin(trace, each.calls[0].inputs[0], ("identity", "pad"))
+        for trace, each in ((ours, node), (theirs, partner))
+    )
+    # A mere rearrangement is judged with the layer that it feeds, whose weights may undo it.
+    source = origin(
+        ours,
+        key,
+        ("identity", "reshape", "transpose", "slice", "split", "pixel_shuffle", "dropout"),
+    )
+    if ours.producer[key].op.kind == "dropout" and ours.producer[key].op.settings["active"]:
+        source = key
+    if (
+        source not in targets
+        and (source == key or ours.producer[source].op.kind != "input")
+        and ours.values[key].size == theirs.values[other].size
+        and is_float(ours.values[key].dtype)
+    ):
+        targets.setdefault(key, Target(other, "feeds a pair", tentative=True))
+
+
+def _regrouped(node: Node, partner: Node, theirs: Trace) -> list[tuple[str, Call, Value]]:
+    parts = fused_order(node, partner)
+    data = tuple(
+        theirs.values[c.outputs[0]].data for c in (parts if partner.fused else partner.calls)
+    )
+    assert all(each is not None for each in data)
+    sizes = [call.op.weights["weight"].shape[0] for call in parts]
+    first = (parts if partner.fused else partner.calls)[0]
+    value = theirs.values[first.outputs[0]]
+    rows = value.shape[: -len(first.op.settings.get("out_shape") or [0])]
+
+    def derived(
+        key: str, name: str, columns: slice, widths: Sequence[int]
+    ) -> tuple[str, Call, Value]:
+        shape = (*rows, len(range(sum(sizes))[columns]))
+        inputs = tuple(call.outputs[0] for call in partner.calls)
+        call = replace(first, name=name, op=Op("identity"), inputs=inputs, outputs=(name,))
+        joined = _Joined(tuple(filter(None, data)), columns, shape, tuple(widths))
+        return key, call, Value(shape, value.dtype, joined)
+
+    if partner.fused:
+        return [derived(node.outputs[0], f"{first.name}[joined]", slice(None), sizes)]
+    ends = list(itertools.accumulate(sizes))
+    return [
+        derived(
+            call.outputs[0],
+            f"{first.name}[{end - size}:{end}]",
+            slice(end - size, end),
+            [sum(sizes)],
+        )
+        for call, size, end in zip(parts, sizes, ends)
+    ]
+
+
+def fused_order(node: Node, partner: Node) -> list[Call]:
+    """The split layers of a fused pair, in the order in which the single layer holds them."""
+    split, whole = (node, partner) if node.fused else (partner, node)
+    weight = np.asarray(whole.calls[0].op.weights["weight"])
+
+    def initial(call: Call) -> int:
+        letter = (
+            call.layer.rpartition(".")[2]
+            .lower()
+            .lstrip("_")
+            .removeprefix("to_")
+            .removeprefix("w")[:1]
+        )
+        return "qkv".find(letter)
+
+    by_name = sorted(split.calls, key=initial)
+    usual = by_name if [initial(call) for call in by_name] == [0, 1, 2] else split.calls
+    for order in itertools.islice(itertools.permutations(usual), 24):
+        ends = itertools.accumulate(call.op.weights["weight"].shape[0] for call in order)
+        blocks = np.split(weight, list(ends)[:-1])
+        if all(fingerprint([block]) == call.fingerprint for block, call in zip(blocks, order)):
+            return list(order)
+    return usual
+
+
+def named_values(trace: Trace) -> dict[str, str]:
+    """Every name that the user can know a value by: layers and blocks, with their outputs."""
+    found = {
+        call.layer: call.outputs[0]
+        for call in trace.calls
+        if call.outputs and call.op.kind != "output"
+    }
+    return found | {name: scope.outputs[0] for name, scope in trace.scopes.items() if scope.outputs}
+
+
+def _by_key(ours: Trace, theirs: Trace) -> dict[str, Target]:
+    """A dump has only names. A hook that saves by name leaves a repeated layer's last call."""
+    named, dump = (ours, theirs) if ours.wired else (theirs, ours)
+    exact, kept = named_values(named), named_values(dump)
+    numbered = {name.partition("#")[0] for name in kept if "#" in name}
+    latest = sorted(exact, key=lambda name: named.position[named.producer[exact[name]].name])
+    exact |= {
+        base: exact[name] for name in latest if (base := name.partition("#")[0]) not in numbered
+    }
+    loose = {normalised(name): key for name, key in exact.items()}
+    targets = {}
+    for name, other in kept.items():
+        if key := exact.get(name) or loose.get(normalised(name)):
+            key, other = (key, other) if named is ours else (other, key)
+            targets.setdefault(key, Target(other, "name" if name in exact else "normalised name"))
+    return targets
+
+
+def _by_map(
+    ours: Trace, theirs: Trace, layer_map: Mapping[str, str], found: Mapping[str, Target]
+) -> dict[str, Target]:
+    """The entries that pairing the learned layers has not served already."""
+    left, right = named_values(ours), named_values(theirs)
+    served = {
+        ours.producer[key].layer for key, target in found.items() if target.how.startswith("map")
+    }
+    return {left[a]: Target(right[b], "map") for a, b in layer_map.items() if a not in served}

@@ -1,0 +1,81 @@
+"""Array types and the few helpers that every stage uses."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Shape = tuple[int, ...]
+
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+SAMPLE_SIZE = 4096
+
+
+class Tensor(Protocol):
+    """An array that may still be on disk. `np.asarray` loads it."""
+
+    @property
+    def shape(self) -> Shape: ...
+
+    def __array__(self) -> Array: ...
+
+
+def is_float(dtype: str | np.dtype[Any]) -> bool:
+    return "float" in (dtype if isinstance(dtype, str) else dtype.type.__name__)
+
+
+def roundoff(dtype: str) -> float:
+    """The unit roundoff: the largest relative error of rounding to this type."""
+    rounds = is_float(dtype) or "complex" in dtype
+    return float(ml_dtypes.finfo(np.dtype(dtype)).eps) / 2 if rounds else 0.0
+
+
+def compact(dtype: str, shape: Sequence[int | None]) -> str:
+    """`f32[1,3,224,224]`."""
+    short = dtype.replace("float", "f").replace("int", "i").replace("ui", "u")
+    return f"{short}[{','.join('?' if n is None else str(n) for n in shape)}]"
+
+
+def sample(array: Array) -> Array:
+    """Evenly spread elements, at the same positions for any array of this shape."""
+    step = max(array.size // SAMPLE_SIZE, 1)
+    while step > 1 and math.gcd(step, array.size) > 1:  # a shared factor would skip whole channels
+        step += 1
+    return array.reshape(-1)[::step].copy() if array.flags.c_contiguous else array.flat[::step]
+
+
+def map_leaves(change: Callable[[str, Any], Any], tree: Any, path: str = "") -> Any:
+    """Rebuild nested tuples, lists, dicts and dataclasses with `change(path, leaf)` at each leaf.
+
+    A container in which nothing changed is returned itself, so unusual types are left alone.
+    """
+    items: list[tuple[Any, Any]]
+    if isinstance(tree, Mapping):
+        items = list(tree.items())
+    elif isinstance(tree, tuple | list):
+        items = list(zip(getattr(tree, "_fields", range(len(tree))), tree))
+    elif dataclasses.is_dataclass(tree) and not isinstance(tree, type):
+        items = [(f.name, getattr(tree, f.name)) for f in dataclasses.fields(tree) if f.init]
+    else:
+        return change(path, tree)
+    new = {
+        key: map_leaves(change, old, f"{path}.{key}" if path else str(key)) for key, old in items
+    }
+    if all(new[key] is old for key, old in items):
+        return tree
+    build: Any = type(tree)
+    if dataclasses.is_dataclass(tree) or hasattr(tree, "_fields"):
+        return build(**new)
+    return build(new) if isinstance(tree, Mapping) else build(list(new.values()))
+
+
+def leaves(tree: Any) -> dict[str, Any]:
+    """The leaves of a nested structure by their dotted paths, in order."""
+    found: dict[str, Any] = {}
+    map_leaves(found.setdefault, tree)
+    return found

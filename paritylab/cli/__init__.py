@@ -1,0 +1,28 @@
+"""The command line. Each command imports the engine only when it runs, so `--help` is instant."""
+
+import signal
+import sys
+
+import typer
+
+from paritylab.cli.diff import diff
+from paritylab.errors import ParityError
+
+app = typer.Typer(
+    help="Find where a ported neural network diverges from its reference, and prove why.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.callback()(lambda: None)
+app.command()(diff)
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # unwind, so that nothing is left
+    try:
+        app(prog_name="paritylab")
+    except ParityError as error:
+        typer.echo(f"error: {error}", err=True)
+        sys.exit(2)

@@ -1,0 +1,98 @@
+"""The pipeline: record, align, isolate, diagnose, report."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from paritylab.align.names import expand_map
+from paritylab.align.pairing import align
+from paritylab.align.targets import find_targets, named_values
+from paritylab.arrays import Array
+from paritylab.diagnose.triage import triage
+from paritylab.graph import Trace
+from paritylab.isolate.links import Isolation, Plan
+from paritylab.isolate.substitution import isolate
+from paritylab.judge.masks import padding_masks
+from paritylab.judge.tolerances import check_patterns
+from paritylab.ops import computable
+from paritylab.ops.activations import softmax
+from paritylab.options import Options
+from paritylab.recording import Recording, record_both
+from paritylab.registry import model_family
+from paritylab.report.model import Report
+from paritylab.report.verdict import build_report
+from paritylab.sides.hosts import Host
+
+Progress = Callable[[str], object]
+
+
+def compare(a: Host, b: Host, options: Options, progress: Progress = str) -> Report:
+    progress("Loading and running both sides")
+    return judge(record_both(a, b, options), options, progress)
+
+
+def judge(recording: Recording, options: Options, progress: Progress = str) -> Report:
+    a, b = recording.a, recording.b
+    host = (a if recording.reruns_a else b).host
+    progress("Pairing the layers")
+    plan = make_plan(recording, options)
+    progress("Running each layer alone")
+    isolation = Isolation(plan, *host.submit(isolate, plan).result())
+    progress("Looking for causes")
+    report = build_report(triage(host, isolation), a.host.spec.label, b.host.spec.label)
+    return replace(
+        report,
+        model=options.setup.model or "",
+        input=recording.input.description,
+        predictions=_predictions(recording, options),
+    )
+
+
+def make_plan(recording: Recording, options: Options) -> Plan:
+    a, b = recording.a, recording.b
+    check_patterns(options.tolerances, a.trace, b.trace)
+    layer_map = expand_map(options.layer_map, named_values(a.trace), named_values(b.trace))
+    ours, theirs = (a, b) if recording.reruns_a else (b, a)
+    if not recording.reruns_a:
+        layer_map = {name_b: name_a for name_a, name_b in layer_map.items()}
+    alignment = align(ours.trace, theirs.trace, layer_map)
+    targets, their_trace = find_targets(ours.trace, theirs.trace, alignment, layer_map)
+    inputs = {
+        str(call.op.settings.get("name")): trace.load(call.outputs[0])
+        for trace in (a.trace, b.trace)
+        for call in trace.of_kind("input")
+    }
+    replayed = () if ours.host.profile.live else ours.trace.calls
+    return Plan(
+        ours=ours.trace,
+        theirs=their_trace,
+        ours_is_a=recording.reruns_a,
+        feed=ours.feed,
+        targets=targets,
+        folder=ours.host.folder,
+        tolerances=options.tolerances,
+        masks=padding_masks(inputs),
+        stuck=frozenset(c.name for c in replayed if not computable(c.op) and c.op.kind != "input"),
+    )
+
+
+def _predictions(
+    recording: Recording, options: Options
+) -> dict[str, tuple[tuple[str, float], ...]]:
+    """Each side's top five classes, for a built-in model with trained weights and an image."""
+    setup = options.setup
+    if not (recording.input.is_image and setup.model and setup.weights):
+        return {}
+    logits = {"a": _logits(recording.a.trace), "b": _logits(recording.b.trace)}
+    names = model_family(setup.model).class_names(logits["a"].size)
+    chances = {side: softmax(x, axes=[0]) for side, x in logits.items() if x.size == len(names) > 0}
+    return {
+        side: tuple((names[index], float(x[index])) for index in np.argsort(-x)[:5])
+        for side, x in chances.items()
+    }
+
+
+def _logits(trace: Trace) -> Array:
+    value = trace.values[trace.calls[-1].outputs[0]]
+    return np.zeros(0) if value.data is None else np.asarray(value.data, np.float64)[0].ravel()

@@ -1,0 +1,26 @@
+"""The error that users see, and the wording that its messages share."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class ParityError(ValueError):
+    """Bad input, or a model that failed to run. The message names the cause and the next step."""
+
+
+class RunError(ParityError):
+    """A model raised while it ran."""
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the known name nearest to a misspelt one."""
+    known = list(known)
+    if close := get_close_matches(name, known, n=1, cutoff=0.5):
+        return f"Did you mean '{close[0]}'?"
+    return f"Choose from: {listing(known)}." if known else "There are none to choose from."
+
+
+def listing(names: Iterable[str], most: int = 8) -> str:
+    names = list(names)
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest

@@ -1,0 +1,129 @@
+"""Make a side's input from what the user gave, or from a seed."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from paritylab.arrays import Array, Shape, compact, is_float, map_leaves
+from paritylab.errors import ParityError
+from paritylab.inputs.files import ARRAY_SUFFIXES, PREPARATIONS, read_arrays, read_image
+from paritylab.options import Options
+from paritylab.registry import adapter_of
+from paritylab.sides.base import Feed, InputSpec, Profile
+
+
+@dataclass(frozen=True)
+class Input:
+    feed: Feed
+    description: str
+    is_image: bool = False
+
+
+def make_input(given: Any, options: Options, own: Profile, other: Callable[[], Profile]) -> Input:
+    """For the side with the `own` profile. The other side is asked only for what this one lacks."""
+    if given is None:
+        specs = _sized(own.inputs, options, other)
+        rng = np.random.default_rng(options.setup.seed)
+        feed = Feed(tuple(_seeded(spec, shape, rng) for spec, shape in specs))
+        return Input(feed, f"{describe(feed)}, seed {options.setup.seed}")
+    if not isinstance(given, str | os.PathLike):
+        return Input(feed := as_feed(given), describe(feed))
+    path = Path(given)
+    if path.suffix.lower() in ARRAY_SUFFIXES:
+        arrays = read_arrays(path)
+        feed = as_feed(
+            next(iter(arrays.values())) if len(arrays) == 1 else arrays.get("input", arrays)
+        )
+        return Input(feed, f"{describe(feed)} from {path.name}")
+    return _image(path, options, own, other)
+
+
+def as_feed(given: Any) -> Feed:
+    if isinstance(given, Feed):
+        return given
+    given = map_leaves(
+        lambda _, leaf: _to_numpy(leaf), dict(given) if isinstance(given, Mapping) else given
+    )
+    if isinstance(given, Mapping):
+        feed = Feed((), given)
+    else:
+        feed = Feed(tuple(given) if isinstance(given, tuple | list) else (given,))
+    if not feed.arrays:
+        raise ParityError("The inputs hold no array. Pass an array, or a tuple or a dict of them.")
+    return feed
+
+
+def _to_numpy(leaf: Any) -> Any:
+    if isinstance(leaf, np.ndarray):
+        if leaf.dtype.kind in "OSU":
+            raise ParityError(
+                f"An input has the type {leaf.dtype}. Inputs must be arrays of numbers."
+            )
+        return np.asarray(leaf, leaf.dtype.newbyteorder("="), order="C")
+    if not hasattr(leaf, "shape"):
+        return leaf
+    adapter = adapter_of(leaf)
+    return np.array(adapter.part("side").TENSORS.read(leaf) if adapter else leaf, order="C")
+
+
+def describe(feed: Feed) -> str:
+    return ", ".join(compact(array.dtype.name, array.shape) for array in feed.arrays.values())
+
+
+def _declared_shape(spec: InputSpec) -> Shape | None:
+    if spec.shape and all(spec.shape[1:]):
+        return tuple(n or 1 for n in spec.shape)
+    return spec.usual
+
+
+def _sized(
+    specs: tuple[InputSpec, ...], options: Options, other: Callable[[], Profile]
+) -> list[tuple[InputSpec, Shape]]:
+    specs = specs or (InputSpec(),)
+    shapes = [options.shape or _declared_shape(spec) for spec in specs]
+    if not all(shapes) and (theirs := other().inputs):
+        specs = specs if len(specs) == len(theirs) else theirs
+        shapes = [_in_layout(_declared_shape(b), b.layout, a.layout) for a, b in zip(specs, theirs)]
+    known = [shape for shape in shapes if shape]
+    if len(known) < len(shapes):
+        raise ParityError(
+            "Neither side declares the shape of its input. Give one in A's layout, such as "
+            "--shape 1,3,224,224, or give the input itself with --input."
+        )
+    return [(spec, (options.batch or shape[0], *shape[1:])) for spec, shape in zip(specs, known)]
+
+
+def _in_layout(shape: Shape | None, source: str | None, target: str | None) -> Shape | None:
+    if shape and source and target and sorted(source) == sorted(target):
+        return tuple(shape[source.index(axis)] for axis in target)
+    return shape
+
+
+def _seeded(spec: InputSpec, shape: Shape, rng: np.random.Generator) -> Array:
+    if "mask" in spec.name.lower() or spec.dtype == "bool":
+        return np.ones(shape, spec.dtype)
+    if spec.vocabulary or not is_float(spec.dtype):
+        return rng.integers(0, spec.vocabulary or (256 if spec.dtype == "uint8" else 2), shape)
+    return rng.standard_normal(shape, np.float32)
+
+
+def _image(path: Path, options: Options, own: Profile, other: Callable[[], Profile]) -> Input:
+    spec = own.inputs[0] if own.inputs else InputSpec()
+    layout = spec.layout if spec.layout in ("NCHW", "NHWC") else "NCHW"
+    try:
+        shape = _sized((spec,), options, other)[0][1]
+    except ParityError:
+        shape = tuple({"N": options.batch or 1, "C": 3}.get(axis, 224) for axis in layout)
+    sizes = dict(zip(layout, shape))
+    if len(shape) != 4 or sizes["C"] not in (1, 3):
+        raise ParityError(
+            f"{path} is an image, but the model takes {list(shape)}. Give an .npy file."
+        )
+    pixels = read_image(path, (sizes["H"], sizes["W"]), sizes["C"], options.preprocess)
+    feed = as_feed(pixels.repeat(sizes["N"], 0).transpose(["NCHW".index(axis) for axis in layout]))
+    text = f"{describe(feed)} from {path.name}, resized and cropped, {PREPARATIONS[options.preprocess]}"
+    return Input(feed, text, is_image=True)

@@ -1,0 +1,98 @@
+"""What isolation is given, and what it finds."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from paritylab.align.targets import Target
+from paritylab.align.views import View
+from paritylab.arrays import Array, Tensor
+from paritylab.graph import Call, Trace
+from paritylab.judge.budget import Budget
+from paritylab.judge.masks import hidden_in
+from paritylab.judge.measure import Gap
+from paritylab.judge.tolerances import Tolerance
+from paritylab.sides.base import Feed
+
+
+@dataclass(frozen=True)
+class Plan:
+    ours: Trace
+    theirs: Trace
+    ours_is_a: bool
+    feed: Feed  # ours
+    targets: Mapping[str, Target]
+    folder: Path
+    tolerances: tuple[Tolerance, ...] = ()
+    masks: list[Array] = field(default_factory=list)
+    stuck: frozenset[str] = frozenset()  # our calls that can only repeat their recorded output
+
+
+@dataclass(frozen=True)
+class Link:
+    """A pair of values, compared on identical inputs."""
+
+    key: str  # ours
+    partner: str  # theirs
+    view: View  # from their layout to ours
+    how: str
+    gap: Gap
+    budget: Budget
+    unit: float  # the roundoff of the step's coarsest type
+    passed: bool
+    drift: float | None  # the error when each side runs on its own
+    tentative: bool = False
+    rule: Tolerance | None = None
+    masked: bool = False  # positions hidden by a padding mask were left out
+    isolated: bool = True  # False if the step could not be run again
+
+
+@dataclass(frozen=True)
+class Isolation:
+    plan: Plan
+    links: Mapping[str, Link]  # by our key, in our order
+    seen: Mapping[str, Tensor]  # what we computed, for values that are unpaired or differ
+    failure: str = ""  # why the run ended early
+
+    @cached_property
+    def partners(self) -> set[str]:
+        return {link.partner for link in self.links.values()}
+
+    @property
+    def suspects(self) -> list[Link]:
+        return [link for link in self.links.values() if not link.passed]
+
+    def recorded(self, link: Link) -> Array:
+        """Their value, in our layout."""
+        return link.view(self.plan.theirs.load(link.partner))
+
+    def substitute(self, link: Link, ours: Array) -> Array:
+        """What takes the place of our value: theirs, except at hidden positions."""
+        theirs = self.recorded(link)
+        hidden = hidden_in(ours.shape, self.plan.masks) if link.masked else None
+        return theirs if hidden is None else np.where(hidden, ours, theirs)
+
+    def passed_on(self, key: str) -> Array:
+        """The value as our later layers received it."""
+        if key not in self.links:
+            return np.asarray(self.seen[key])
+        link = self.links[key]
+        return (
+            self.substitute(link, np.asarray(self.seen[key]))
+            if link.masked
+            else self.recorded(link)
+        )
+
+    def our_step(self, link: Link) -> list[Call]:
+        """Our calls between the pairs before this one and it."""
+        return self.plan.ours.segment(link.key, self.links)
+
+    def their_step(self, link: Link) -> list[Call]:
+        """Their calls over the same stretch. There are none if only we did anything."""
+        starts = {k for call in self.our_step(link) for k in call.inputs if k in self.links}
+        if link.partner in {self.links[key].partner for key in starts}:
+            return []
+        return self.plan.theirs.segment(link.partner, self.partners)

@@ -1,0 +1,57 @@
+"""Measure how far rounding moves a result, by running our side with its values jittered."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from paritylab.arrays import Array, sample
+from paritylab.isolate.links import Isolation, Link
+from paritylab.judge.budget import jitter, jitter_sizes
+from paritylab.judge.measure import Gap, measure
+from paritylab.sides.base import Side, Stop
+
+
+def step_sensitivity(side: Side, isolation: Isolation, suspects: Sequence[Link]) -> dict[str, Gap]:
+    """For each suspect, with its step run alone. This serves steps that NumPy cannot replay."""
+    sizes: dict[str, float] = {}
+    for link in suspects:
+        for key, size in jitter_sizes(
+            isolation.our_step(link), isolation.plan.ours, link.unit
+        ).items():
+            sizes[key] = max(size, sizes.get(key, 0.0))
+    wanted = {link.key for link in suspects}
+    moved: dict[str, Gap] = {}
+    rng = np.random.default_rng(0)
+
+    def visit(key: str, ours: Array) -> Array | None:
+        if key in wanted:
+            moved[key] = measure(ours, np.asarray(isolation.seen[key]))
+            if len(moved) == len(wanted):
+                raise Stop
+        link = isolation.links.get(key)
+        value = isolation.substitute(link, ours) if link else None
+        return jitter(ours if value is None else value, sizes[key], rng) if key in sizes else value
+
+    side.rerun(isolation.plan.feed, visit)
+    return moved
+
+
+def model_sensitivity(side: Side, isolation: Isolation, unit: float) -> dict[str, float]:
+    """For each pair, the error that rounding at `unit` builds up from the model's input."""
+    ours = isolation.plan.ours
+    sizes = jitter_sizes(ours.calls, ours, unit)
+    moved: dict[str, float] = {}
+    rng = np.random.default_rng(0)
+
+    def visit(key: str, array: Array) -> Array | None:
+        if key not in sizes:
+            return None
+        array = jitter(array, sizes[key], rng)
+        if key in isolation.links:
+            natural = ours.values[key]
+            part = sample(ours.load(key)) if natural.sample is None else np.asarray(natural.sample)
+            moved[key] = measure(sample(array), part).error
+        return array
+
+    side.rerun(isolation.plan.feed, visit)
+    return moved

@@ -1,0 +1,145 @@
+"""Differences that a later layer undoes.
+
+A layer with permuted features and the layer that expects them both stand out when taken alone.
+So our side runs again and keeps its own values from such a layer onwards. If the two sides agree
+again on every path, far better than either difference would allow, the span is one correct step.
+"""
+
+import contextlib
+import math
+from collections.abc import Collection
+from dataclasses import dataclass, field
+
+from paritylab.arrays import Array
+from paritylab.errors import RunError
+from paritylab.graph import Call
+from paritylab.isolate.links import Isolation, Link
+from paritylab.judge.measure import Gap, measure
+from paritylab.sides.base import Side, Stop
+
+_WAVES = 3  # a true fault can swallow a span that begins just after it, which is then tried again
+_INNOCENT_LAYERS = 2  # learned layers, equal on both sides, that a span may cross
+_MIXING = {"conv", "conv_transpose", "dense", "rnn"}
+_FAR_BELOW = 10
+
+
+@dataclass
+class Span:
+    members: list[str]  # the suspects in it
+    end: str = ""
+    error: float = 0.0  # at its end
+    failed: bool = False
+
+
+@dataclass(frozen=True)
+class _Open:
+    """What is known of a value inside one or more spans."""
+
+    roots: frozenset[str] = frozenset()
+    variance: float = 0.0  # of the rounding allowed so far
+    innocents: int = 0
+
+
+@dataclass
+class _Wave:
+    isolation: Isolation
+    trying: Collection[str]
+    spans: dict[str, Span] = field(default_factory=dict)
+    inside: dict[str, _Open] = field(default_factory=dict)
+    busy_until: int = 0
+
+    def visit(self, key: str, ours: Array) -> Array | None:
+        trace = self.isolation.plan.ours
+        if key not in trace.producer:
+            return None
+        call = trace.producer[key]
+        position = trace.position[call.name]
+        if position > self.busy_until:
+            raise Stop
+        sources = [self.inside[k] for k in call.inputs if k in self.inside]
+        state = _Open(
+            frozenset(r for source in sources for r in source.roots if not self.spans[r].failed),
+            max((source.variance for source in sources), default=0.0),
+            max((source.innocents for source in sources), default=0),
+        )
+        if link := self.isolation.links.get(key):
+            theirs = self.isolation.substitute(link, ours)
+            next_state = self._at_pair(link, call, state, measure(ours, theirs), bool(sources))
+            if next_state is None:
+                return theirs
+            state = next_state
+        if sources or state.roots:
+            self.inside[key] = state
+            readers = (trace.position[reader.name] for reader in trace.consumers[key])
+            self.busy_until = max(self.busy_until, *readers, 0)
+            if call.op.kind == "output":
+                self._fail(state.roots)
+        return None
+
+    def _at_pair(
+        self, link: Link, call: Call, state: _Open, gap: Gap, disturbed: bool
+    ) -> _Open | None:
+        """The state to go on with, or None to go on with their value."""
+        variance = state.variance + link.budget.error**2
+        if not disturbed and link.passed and not link.budget.times(2).allows(gap) and not link.rule:
+            # Unhooked code carried a difference here along an edge that we cannot see.
+            state = _Open(frozenset(r for r, span in self.spans.items() if not span.failed))
+        if not state.roots:
+            if link.key not in self.trying or disturbed:
+                return None
+            self.spans[link.key] = Span([link.key])
+            return _Open(frozenset([link.key]), variance)
+        spans = [self.spans[root] for root in state.roots]
+        step = self.isolation.our_step(link)
+        for span in spans if not link.passed else ():
+            span.members.append(link.key)
+        if link.budget.times(2 * math.sqrt(variance) / (link.budget.error or 1)).allows(gap):
+            if not link.passed and link.gap.error < _FAR_BELOW * gap.error:
+                self._fail(state.roots)
+            for span in spans:
+                span.end, span.error = link.key, max(span.error, gap.error)
+                span.failed |= link.passed and not self._undoes(span, step, state, gap)
+            return None
+        innocents = state.innocents + (link.passed and any(c.op.kind in _MIXING for c in step))
+        if innocents > _INNOCENT_LAYERS or (not math.isfinite(gap.error) and not gap.worst):
+            self._fail(state.roots)
+            return None
+        return _Open(state.roots, variance, innocents)
+
+    def _undoes(self, span: Span, step: list[Call], state: _Open, gap: Gap) -> bool:
+        """Whether a layer that is equal on both sides removed the difference, not just faded it."""
+        first = self.isolation.links[span.members[0]]
+        blind_to_shifts = any(
+            call.op.kind in ("softmax", "attention")
+            or (call.op.kind == "norm" and not call.op.settings.get("running"))
+            for call in step
+        )
+        no_true_pair = (
+            first.tentative
+            and not state.innocents
+            and all(c.op.kind not in ("norm", "arithmetic") for c in step)
+        )
+        vanished = first.gap.error > _FAR_BELOW**3 * gap.error or first.gap.error > 0.1
+        return (blind_to_shifts or no_true_pair) and vanished and gap.peak > 0
+
+    def _fail(self, roots: Collection[str]) -> None:
+        for root in roots:
+            self.spans[root].failed = True
+
+
+def undone_spans(side: Side, isolation: Isolation, suspects: Collection[str]) -> list[Span]:
+    """The spans that begin at one of these suspects and end in agreement."""
+    ours = isolation.plan.ours
+    trying, undone = set(suspects), []
+    for _ in range(_WAVES):
+        if not trying:
+            break
+        wave = _Wave(isolation, trying)
+        wave.busy_until = max(ours.position[ours.producer[key].name] for key in trying)
+        with contextlib.suppress(RunError):  # our own values may not fit theirs on another path
+            side.rerun(isolation.plan.feed, wave.visit)
+            closed = [span for span in wave.spans.values() if span.end and not span.failed]
+            undone += closed
+            trying -= {key for span in closed for key in span.members}
+        trying -= set(wave.spans)
+    return undone

@@ -1,0 +1,249 @@
+"""The isolation run: compare each value with its partner, then go on with the partner."""
+
+import heapq
+import math
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+
+from paritylab.align.nodes import composites
+from paritylab.align.views import View, declared_view, nearest_view, views
+from paritylab.arrays import Array, Tensor, is_float, sample
+from paritylab.errors import RunError
+from paritylab.graph import Call, Value
+from paritylab.isolate.links import Link, Plan
+from paritylab.judge.budget import allowance, cheap_budget, unit_of
+from paritylab.judge.masks import hidden_in
+from paritylab.judge.measure import Gap, measure
+from paritylab.judge.tolerances import rules_by_call
+from paritylab.sides.base import Side
+from paritylab.store import Store
+
+_STEP_CALLS = 256  # the most calls of one step that count towards its budget
+_NEARBY_VALUES = 128
+_GROWTH = 8  # how much a layer that cannot be run alone may amplify the error in its inputs
+
+
+def isolate(side: Side, plan: Plan) -> tuple[dict[str, Link], dict[str, Tensor], str]:
+    """The links, the values seen, and the model's error if it could not take their values."""
+    with Store(plan.folder) as store:
+        run = _Substitution(plan, store)
+        try:
+            side.rerun(plan.feed, run.visit)
+        except RunError as error:
+            if run.error:
+                raise run.error from None
+            return run.links, run.seen, str(error)
+    return run.links, run.seen, ""
+
+
+class _Substitution:
+    def __init__(self, plan: Plan, store: Store) -> None:
+        self.plan, self.store = plan, store
+        self.links: dict[str, Link] = {}
+        self.seen: dict[str, Tensor] = {}
+        self.error: Exception | None = None
+        self.claimed: set[str] = set()
+        self.reserved = {target.key for target in plan.targets.values()}
+        self.habit: dict[int, tuple[int, ...]] = {}  # the last order of axes that fitted, by rank
+        self.rules = [rules_by_call(plan.tolerances, trace) for trace in (plan.ours, plan.theirs)]
+        self.inner = {
+            key
+            for name, calls in composites(plan.ours).items()
+            for call in calls
+            for key in call.outputs
+            if key not in plan.ours.scopes[name].outputs
+        }
+        self.their_norm = cache(lambda key: _norm(plan.theirs.load(key)))
+
+    def visit(self, key: str, ours: Array) -> Array | None:
+        try:
+            return self._visit(key, ours) if key in self.plan.ours.values else None
+        except Exception as error:  # not the model's, though it will be reported as that
+            self.error = error
+            raise
+
+    def _visit(self, key: str, ours: Array) -> Array | None:
+        value = replace(self.plan.ours.values[key], shape=ours.shape)
+        target = self.plan.targets.get(key)
+        found = None
+        if target:
+            found = self._compare(key, value, ours, target.key, target.how, target.tentative)
+        # A pair made by position alone gives way to a neighbour whose values agree.
+        if key not in self.inner and (not found or (found[0].tentative and not found[0].passed)):
+            found = self._search(key, value, ours) or found
+        if not found or not found[0].passed or found[0].masked:
+            self.seen[key] = self.store.put(ours)
+        if not found:
+            return None
+        link, theirs = found
+        self.links[key] = link
+        self.claimed.add(link.partner)
+        if link.passed and len(link.view.order) == ours.ndim:
+            self.habit[ours.ndim] = link.view.order
+        return None if link.gap.worst == 0 and link.passed else theirs
+
+    def _compare(
+        self, key: str, value: Value, ours: Array, partner: str, how: str, tentative: bool = False
+    ) -> tuple[Link, Array]:
+        plan = self.plan
+        recorded = plan.theirs.load(partner)
+        view = self._choose_view(key, value, ours, plan.theirs.values[partner], recorded)
+        theirs = np.asarray(view(recorded), order="C")
+        gap = measure(ours, theirs)
+        our_step = plan.ours.segment(key, self.links, _STEP_CALLS)
+        their_step = plan.theirs.segment(partner, self.claimed, _STEP_CALLS)
+        unit = max(unit_of(plan.ours, our_step), unit_of(plan.theirs, their_step))
+        budget = cheap_budget(
+            unit,
+            (allowance(call, plan.ours, unit) for call in our_step),
+            (
+                allowance(call, plan.theirs, unit)
+                for call in their_step
+                if _is_described(call, our_step)
+            ),
+        )
+        isolated = plan.stuck.isdisjoint(call.name for call in our_step)
+        if not isolated:
+            inherited = _GROWTH * self._incoming_error(our_step)
+            budget = budget.widened(Gap(inherited, inherited, 1.0))
+        hidden = None if budget.allows(gap) else hidden_in(ours.shape, plan.masks)
+        if masked := hidden is not None and ours.shape == theirs.shape:
+            theirs = np.where(hidden, ours, theirs)  # type: ignore[arg-type]
+            gap = measure(ours, theirs)
+        steps = zip(self.rules, (our_step, their_step if partner not in self.claimed else []))
+        named = (rules[c.name] for rules, step in steps for c in step if c.name in rules)
+        rule = min(named, key=plan.tolerances.index, default=None)
+        a, b = (ours, theirs) if plan.ours_is_a else (theirs, ours)
+        passed = rule.allows(a, b) if rule and how != "values" else budget.allows(gap)
+        drift = self._drift(key, theirs)
+        link = Link(
+            key,
+            partner,
+            view,
+            how,
+            gap,
+            budget,
+            unit,
+            passed,
+            drift,
+            tentative,
+            rule,
+            masked,
+            isolated,
+        )
+        return link, theirs
+
+    def _incoming_error(self, step: list[Call]) -> float:
+        starts = [self.links[k] for call in step for k in call.inputs if k in self.links]
+        if not self.plan.ours.wired:
+            starts = list(self.links.values())[-4:]
+        return max((min(link.drift or 0.0, 1.0) for link in starts), default=0.0)
+
+    def _drift(self, key: str, theirs: Array) -> float | None:
+        natural = self.plan.ours.values[key]
+        if natural.shape != theirs.shape:
+            return None
+        if natural.sample is None:
+            return measure(np.asarray(natural.data), theirs).error
+        return measure(np.asarray(natural.sample), sample(theirs)).error
+
+    def _choose_view(
+        self, key: str, value: Value, ours: Array, other: Value, recorded: Array
+    ) -> View:
+        options = views(other, value)
+        if self.plan.ours.producer[key].op.kind == "output" and not (value.layout or other.layout):
+            options = options[:1]  # nothing follows that could undo another order
+        if len(options) < 2:
+            return options[0] if options else nearest_view(other, value)
+        usual = min(options, key=lambda view: view.order != self.habit.get(ours.ndim))
+        part = sample(ours)
+
+        def error(view: View) -> float:
+            moved = recorded.reshape(view.before).transpose(view.order)
+            return measure(part, sample(moved)).error
+
+        errors = {view: error(view) for view in options}
+        best = min(options, key=errors.__getitem__)
+        return best if errors[best] < 0.7 * errors[usual] else usual
+
+    def _search(self, key: str, value: Value, ours: Array) -> tuple[Link, Array] | None:
+        """A value of theirs, near the same place, that agrees with ours."""
+        norm = None
+        for partner in self._nearby(key):
+            other = self.plan.theirs.values[partner]
+            if (
+                other.size != value.size
+                or other.data is None
+                or is_float(other.dtype) != is_float(value.dtype)
+            ):
+                continue
+            norm = _norm(ours) if norm is None else norm
+            half = 2 in (ours.dtype.itemsize, np.dtype(other.dtype).itemsize)
+            alike = math.isclose(norm, self.their_norm(partner), rel_tol=0.02 if half else 1e-4)
+            if (alike or self.plan.masks) and (
+                views(other, value) or not declared_view(other, value)
+            ):
+                link, theirs = self._compare(key, value, ours, partner, "values")
+                # Agreement in zeros says nothing about whether these are the same layer.
+                if link.passed and (
+                    link.gap.peak or self.plan.ours.producer[key].op.kind == "input"
+                ):
+                    same_name = (
+                        self.plan.ours.producer[key].layer
+                        == self.plan.theirs.producer[partner].layer
+                    )
+                    rule = link.rule
+                    if rule is None or rule.allows(
+                        *((ours, theirs) if self.plan.ours_is_a else (theirs, ours))
+                    ):
+                        return replace(link, how="name" if same_name else "values"), theirs
+        return None
+
+    def _nearby(self, key: str) -> list[str]:
+        """Their unpaired values downstream of where our step began, the earliest first."""
+        ours, theirs = self.plan.ours, self.plan.theirs
+        call = ours.producer[key]
+        if call.op.kind == "input":
+            return [each.outputs[0] for each in theirs.of_kind("input")]
+        step = ours.segment(key, self.links, _STEP_CALLS)
+        starts = [self.links[k].partner for each in step for k in each.inputs if k in self.links]
+        if not (ours.wired and theirs.wired):
+            free = (k for k in theirs.values if k not in self.claimed and k not in self.reserved)
+            return [*free, *starts[:1]] if call.op.kind == "output" else list(free)
+        found: dict[str, None] = {}
+        queue = [
+            theirs.position[later.name] for start in starts for later in theirs.consumers[start]
+        ]
+        heapq.heapify(queue)
+        while queue and len(found) < _NEARBY_VALUES:
+            later = theirs.calls[heapq.heappop(queue)]
+            target = self.plan.targets.get(key)
+            for partner in later.outputs:
+                if partner in found or later.op.kind == "output":
+                    continue
+                if partner in self.reserved and not (target and target.tentative):
+                    continue
+                if partner not in self.claimed or later.op.only_moves:
+                    found[partner] = None
+                    for consumer in theirs.consumers[partner]:
+                        heapq.heappush(queue, theirs.position[consumer.name])
+        return [partner for partner in found if partner not in self.claimed]
+
+
+def _is_described(call: Call, our_step: list[Call]) -> bool:
+    """An opaque call of theirs is taken to do what our step does, if we know what that is."""
+    ours_is_known = any(not each.op.only_moves for each in our_step)
+    return call.op.kind != "opaque" or not ours_is_known or bool(call.op.weights)
+
+
+def _norm(array: Array) -> float:
+    flat = array.reshape(-1).astype(np.float32, copy=False)
+    with np.errstate(all="ignore"):
+        return math.sqrt(
+            sum(
+                float(np.einsum("i,i", part, part))
+                for part in np.array_split(flat, flat.size // 65536 + 1)
+            )
+        )

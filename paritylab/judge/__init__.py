@@ -1,0 +1,1 @@
+"""Decide whether a difference is more than rounding."""

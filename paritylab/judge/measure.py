@@ -1,0 +1,66 @@
+"""How far apart two tensors are."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from paritylab.arrays import Array
+
+_CHUNK = 1 << 16  # elements; two inputs and their difference stay in cache
+_MASKED = -9e3  # scores at or below this were masked out, and would swamp the norm
+
+
+@dataclass(frozen=True)
+class Gap:
+    error: float  # the L2 norm of the difference, over that of the larger tensor
+    worst: float = math.inf  # the largest difference of one element
+    peak: float = 0.0  # the largest magnitude of one element
+    nan: bool = False  # both tensors have NaN in the same places
+
+    @property
+    def spike(self) -> float:
+        return self.worst / self.peak if self.peak else self.worst
+
+
+def measure(ours: Array, theirs: Array) -> Gap:
+    if ours.shape != theirs.shape:
+        return Gap(math.inf)
+    if not ours.size:
+        return Gap(0.0, 0.0)
+    if np.iscomplexobj(ours) or np.iscomplexobj(theirs):
+        return measure(*(np.stack([x.real, x.imag]) for x in (ours, theirs)))
+    single = all(x.dtype.kind not in "iu" and x.dtype.itemsize <= 4 for x in (ours, theirs))
+    left, right = ours.reshape(-1), theirs.reshape(-1)
+    squares = np.zeros(3)
+    worst = low = high = 0.0
+    with np.errstate(all="ignore"):
+        for start in range(0, left.size, _CHUNK):
+            a, b = (
+                x[start : start + _CHUNK].astype("f4" if single else "f8", copy=False)
+                for x in (left, right)
+            )
+            d = a - b
+            squares += (np.einsum("i,i", a, a), np.einsum("i,i", b, b), np.einsum("i,i", d, d))
+            worst = max(worst, float(d.max()), -float(d.min()))
+            low, high = min(low, float(a.min())), max(high, float(a.max()))
+    scale = max(squares[:2])
+    if np.isfinite(squares).all() and low > _MASKED and (scale > 1e-18 or not worst):
+        return Gap(math.sqrt(squares[2] / scale) if worst else 0.0, worst, max(high, -low))
+    return _measure_extremes(left.astype(np.float64), right.astype(np.float64))
+
+
+def _measure_extremes(ours: Array, theirs: Array) -> Gap:
+    """The slow way, for tensors with NaN, infinities, masks or values near their type's limits."""
+    nan = np.isnan(ours) & np.isnan(theirs)
+    masked = (ours <= _MASKED) & (theirs <= _MASKED) & np.isclose(ours, theirs, rtol=1e-6, atol=0)
+    kept = ~(nan | (masked & ~masked.all()) | (np.isinf(ours) & (ours == theirs)))
+    a, b = ours[kept], theirs[kept]
+    if not (np.isfinite(a).all() and np.isfinite(b).all()):
+        return Gap(math.inf)
+    peak = float(max(np.abs(a).max(initial=0), np.abs(b).max(initial=0)))
+    if not peak:
+        return Gap(0.0, 0.0, nan=bool(nan.any()))
+    a, b = a / peak, b / peak
+    error = np.linalg.norm(a - b) / max(np.linalg.norm(a), np.linalg.norm(b))
+    return Gap(float(error), float(np.abs(a - b).max()) * peak, peak, bool(nan.any()))

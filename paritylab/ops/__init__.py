@@ -1,0 +1,62 @@
+"""The reference ops: what each kind of `Op` means, in NumPy.
+
+They run the NumPy models, isolate layers when no side is live, and prove causes. Each function's
+docstring defines its kind's settings and weights, which is what an adapter must produce.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from paritylab.arrays import Array, is_float
+from paritylab.graph import Op
+from paritylab.ops import activations, layers, sequence, spatial, tensor
+
+_KINDS: dict[str, Callable[..., Any]] = {
+    "activation": activations.activation,
+    "adaptive_pool": spatial.adaptive_pool,
+    "arithmetic": tensor.arithmetic,
+    "attention": sequence.attention,
+    "concat": tensor.concat,
+    "conv": spatial.conv,
+    "conv_transpose": spatial.conv_transpose,
+    "dense": layers.dense,
+    "dropout": tensor.identity,
+    "embedding": layers.embedding,
+    "identity": tensor.identity,
+    "matmul": tensor.matmul,
+    "norm": layers.norm,
+    "output": tensor.identity,
+    "pad": tensor.pad,
+    "pixel_shuffle": spatial.pixel_shuffle,
+    "pool": spatial.pool,
+    "reduce": tensor.reduce,
+    "reshape": tensor.reshape,
+    "resize": spatial.resize,
+    "rnn": sequence.rnn,
+    "slice": tensor.slice_,
+    "softmax": activations.softmax,
+    "split": tensor.split,
+    "transpose": tensor.transpose,
+}
+KINDS = frozenset(_KINDS)
+
+
+def computable(op: Op) -> bool:
+    """Whether `evaluate` can run the op. A trace saved without weights marks them `withheld`."""
+    random = op.kind == "dropout" and op.settings["active"]
+    return op.kind in _KINDS and not random and not op.settings.get("withheld")
+
+
+def evaluate(op: Op, inputs: Sequence[Array], dtype: Any = np.float64) -> tuple[Array, ...]:
+    """Run an op, with its floating-point inputs and weights in `dtype`."""
+
+    def cast(tensor: Any) -> Array:
+        array = np.asarray(tensor)
+        return array.astype(dtype, copy=False) if is_float(array.dtype) else array
+
+    weights = {role: cast(weight) for role, weight in op.weights.items()}
+    with np.errstate(all="ignore"):
+        result = _KINDS[op.kind](*map(cast, inputs), **op.settings, **weights)
+    return tuple(map(np.asarray, result if isinstance(result, tuple) else (result,)))

@@ -1,0 +1,102 @@
+"""Find the installed adapters and built-in models, without importing any framework.
+
+An adapter is a package named by a `paritylab.adapters` entry point. Its `__init__` defines
+`ADAPTER`, and its other modules load only when they are needed.
+"""
+
+import inspect
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from importlib import import_module
+from importlib.metadata import entry_points
+from importlib.util import find_spec
+from types import ModuleType
+from typing import Any
+
+from paritylab.errors import ParityError, suggest
+
+
+@dataclass(frozen=True)
+class Adapter:
+    name: str
+    package: str
+    modules: tuple[str, ...]  # top-level modules that define this framework's model classes
+    requires: tuple[str, ...]  # top-level modules that must be installed
+    suffixes: tuple[str, ...] = ()  # of the model files that its `side.load` opens
+    prefixes: Mapping[str, str] = field(default_factory=dict)  # "timm:NAME", and what it needs
+    layer_class: str = ""  # "module:Class", watched to learn the line that made each layer
+    runs_functions: bool = False  # it takes any function that no other adapter claims
+
+    def has(self, part: str) -> bool:
+        return find_spec(f"{self.package}.{part}") is not None
+
+    def part(self, part: str) -> Any:
+        """One of the adapter's modules: "side", "resnet", "fixes" and so on."""
+        if not self.has(part):
+            raise ParityError(f"The {self.name} adapter has no support for '{part}'.")
+        return import_module(f"{self.package}.{part}")
+
+    def check_installed(self) -> None:
+        require(*self.requires, extra=self.name)
+
+
+def require(*modules: str, extra: str) -> None:
+    for module in modules:
+        if find_spec(module) is None:
+            raise ParityError(
+                f"{module} is not installed. In paritylab's folder, run: pip install '.[{extra}]'"
+            )
+
+
+@cache
+def _plugins(group: str) -> tuple[ModuleType, ...]:
+    return tuple(entry.load() for entry in entry_points(group=group))
+
+
+def adapters() -> dict[str, Adapter]:
+    return {plugin.ADAPTER.name: plugin.ADAPTER for plugin in _plugins("paritylab.adapters")}
+
+
+def model_family(model: str) -> Any:
+    """The package that builds this built-in model."""
+    families = {name: plugin for plugin in _plugins("paritylab.models") for name in plugin.MODELS}
+    if model not in families:
+        raise ParityError(f"Unknown model '{model}'. {suggest(model, families)}")
+    return families[model]
+
+
+def adapter_of(thing: object) -> Adapter | None:
+    """The adapter for a model or a tensor: the one whose classes it inherits from first."""
+    owners = {module: adapter for adapter in adapters().values() for module in adapter.modules}
+    roots = (cls.__module__.partition(".")[0] for cls in type(thing).__mro__)
+    return next((owners[root] for root in roots if root in owners), None)
+
+
+def referenced(function: Any) -> dict[str, Any]:
+    """What a function, a method or a partial refers to, which reveals its framework."""
+    if inspect.ismethod(function):
+        return {"self": function.__self__, **getattr(function.__self__, "__dict__", {})}
+    if inspect.isfunction(function):
+        seen = inspect.getclosurevars(function)
+        return {**seen.globals, **seen.nonlocals}
+    if hasattr(function, "func"):
+        bound = {str(index): thing for index, thing in enumerate(function.args)}
+        return {"func": function.func, **referenced(function.func), **bound, **function.keywords}
+    return dict(getattr(function, "__dict__", {}))
+
+
+def adapter_for(model: object) -> Adapter:
+    """The adapter that runs a model, a (model, parameters) pair or a function."""
+    if adapter := adapter_of(model[0] if isinstance(model, tuple) and model else model):
+        return adapter
+    if not callable(model):
+        raise ParityError(
+            f"A {type(model).__name__} is not a model. Pass a model of one of these frameworks, "
+            f"or a function: {', '.join(adapters())}."
+        )
+    used = list(referenced(model).values())
+    imported = {m.__name__.partition(".")[0] for m in used if isinstance(m, ModuleType)}
+    by_import = (each for each in adapters().values() if imported & set(each.modules))
+    fallback = (each for each in adapters().values() if each.runs_functions)
+    return next(filter(None, [*map(adapter_of, used), *by_import, *fallback]))

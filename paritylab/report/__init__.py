@@ -1,0 +1,1 @@
+"""The result of a diff, and the renderers that print it."""

@@ -1,0 +1,122 @@
+"""The frozen result of a diff. Renderers read it; nothing here prints."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, is_dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from paritylab.arrays import Array, Shape
+from paritylab.graph import Source
+
+FORMAT = 1
+Verdict = Literal["match", "diverged", "inconclusive"]
+Status = Literal["ok", "fault", "inherited", "undone", "accepted", "unjudged"]
+
+
+@dataclass(frozen=True)
+class Picture:
+    """Small 2-D maps of a faulty layer on identical inputs, and its error by channel."""
+
+    a: Array
+    b: Array
+    error: Array
+    by_channel: Array
+    spatial: bool  # the maps' axes are height and width
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A fault or a note. `a` and `b` are the two sides' values of whatever differs."""
+
+    layer: str
+    layer_b: str
+    cause: str
+    confirmed: bool
+    a: Any = None
+    b: Any = None
+    fix: str = ""
+    explanation: str = ""
+    source: Source | None = None  # in B's code
+    error: float | None = None  # the layer's own error
+    proof: float | None = None  # the error left once the cause is applied
+    effect: float | None = None  # on the model's output, were this the only fault
+    certain: bool = True  # False when the layer could not be run alone
+    phase: str = "forward"
+    further: tuple["Finding", ...] = ()  # more causes in the same layer
+    picture: Picture | None = field(default=None, compare=False, repr=False)
+
+    @property
+    def also(self) -> tuple[str, ...]:
+        return tuple(finding.cause for finding in self.further)
+
+
+@dataclass(frozen=True)
+class Row:
+    """One compared pair. Errors are relative L2 norms."""
+
+    layer: str
+    layer_b: str
+    status: Status
+    kind: str  # an op's kind, or "block"
+    shape: Shape
+    dtype: str
+    error: float | None  # accumulated: each side ran on its own
+    own_error: float | None  # on identical inputs
+    budget: float | None
+    paired_by: str
+    rule: str = "budget"  # or the user's tolerance that judged it
+    worst: float | None = None  # the largest absolute own error of one element
+    phase: str = "forward"
+
+
+@dataclass(frozen=True)
+class Coverage:
+    """How many of A's layers, and of those with weights, were compared."""
+
+    layers: int
+    compared: int
+    weighted: int
+    weighted_compared: int
+
+
+@dataclass(frozen=True)
+class Report:
+    verdict: Verdict
+    side_a: str
+    side_b: str
+    faults: tuple[Finding, ...]
+    notes: tuple[Finding, ...]
+    layers: tuple[Row, ...]
+    unmatched: Mapping[str, tuple[str, ...]]
+    coverage: Coverage
+    reasons: tuple[str, ...] = ()  # why a match was not earned
+    model: str = ""
+    input: str = ""  # where the input came from, and how it was prepared
+    structure: tuple[tuple[str | None, str | None], ...] = ()  # A's and B's layers, side by side
+    predictions: Mapping[str, tuple[tuple[str, float], ...]] = field(default_factory=dict)
+
+    @property
+    def first_divergence(self) -> Finding | None:
+        return self.faults[0] if self.faults else None
+
+    def to_dict(self) -> dict[str, Any]:
+        """The report as strict JSON: a number that is not finite becomes a string."""
+        return {"format": FORMAT, **_plain(self)}
+
+
+def _plain(thing: Any) -> Any:
+    if isinstance(thing, np.generic | np.ndarray):
+        return _plain(thing.tolist())
+    if isinstance(thing, Source):
+        return thing._asdict()
+    if is_dataclass(thing):
+        names = [f.name for f in fields(thing) if f.name != "picture"]
+        names += ["also"] * isinstance(thing, Finding)
+        return {name: _plain(getattr(thing, name)) for name in names}
+    if isinstance(thing, Mapping):
+        return {str(key): _plain(value) for key, value in thing.items()}
+    if isinstance(thing, tuple | list):
+        return [_plain(item) for item in thing]
+    return str(thing) if isinstance(thing, float) and not math.isfinite(thing) else thing

@@ -1,0 +1,1 @@
+"""The two things being compared: loading them, feeding them and running them."""

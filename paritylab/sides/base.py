@@ -1,0 +1,118 @@
+"""What every side offers, whatever its framework."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from paritylab.arrays import SAMPLE_SIZE, Array, Shape, compact, leaves, map_leaves, sample
+from paritylab.errors import RunError
+from paritylab.graph import Trace, Value
+from paritylab.layouts import declare_layouts
+from paritylab.sides.failures import users_traceback
+from paritylab.store import Store
+from paritylab.tape import OUTPUT, Tape, Tensors, Visit, current_tape
+
+
+@dataclass(frozen=True)
+class Feed:
+    """The arguments of one call of a model. Tensors are NumPy arrays, at any depth."""
+
+    args: tuple[Any, ...] = ()
+    kwargs: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def arrays(self) -> dict[str, Array]:
+        found = leaves(self.args) | leaves(self.kwargs)
+        return {path: leaf for path, leaf in found.items() if isinstance(leaf, np.ndarray)}
+
+    def map(self, change: Callable[[str, Array], Any]) -> "Feed":
+        """Change each array. It is named by its keyword, or by its position: "0", "1"."""
+
+        def each(path: str, leaf: Any) -> Any:
+            return change(path, leaf) if isinstance(leaf, np.ndarray) else leaf
+
+        return Feed(map_leaves(each, self.args), map_leaves(each, self.kwargs))
+
+
+@dataclass(frozen=True)
+class InputSpec:
+    """What a side declares about one input. Anything may be unknown."""
+
+    name: str = ""
+    shape: tuple[int | None, ...] | None = None
+    dtype: str = "float32"
+    layout: str | None = None  # the likeliest, such as "NCHW"
+    vocabulary: int | None = None  # for token ids
+    usual: Shape | None = None  # the shape to seed when `shape` leaves sizes open
+
+
+@dataclass(frozen=True)
+class Profile:
+    """What the engine needs to know about a side before it runs."""
+
+    framework: str
+    inputs: tuple[InputSpec, ...] = ()
+    live: bool = True  # it can run again, with substituted values
+    sees_every_op: bool = False  # no code between its layers escapes the tape
+    feed: Feed | None = None  # the input that a recording was made on
+
+
+class Stop(BaseException):
+    """Raised by a visit that has seen enough. Frameworks rewrap an ordinary Exception."""
+
+
+class Side(ABC):
+    tensors = Tensors()
+
+    @abstractmethod
+    def profile(self) -> Profile: ...
+
+    @abstractmethod
+    def run(self, feed: Feed, tape: Tape) -> None:
+        """Run the model once, telling `tape` everything, and leave it exactly as it was."""
+
+    def versions(self) -> dict[str, str]:
+        return {"numpy": np.__version__}
+
+    def record(self, feed: Feed, folder: Path, whole: bool = True) -> Trace:
+        """Run once and store the result in `folder`. Unless `whole`, values are only sampled."""
+        values: dict[str, Value] = {}
+        kept = ("input", OUTPUT)
+        with Store(folder) as store:
+
+            def visit(key: str, array: Array) -> None:
+                if whole or array.size <= 2 * SAMPLE_SIZE or key.partition("#")[0] in kept:
+                    data, part = store.put(array), None
+                else:
+                    data, part = None, store.put(sample(array))
+                values[key] = Value(array.shape, array.dtype.name, data, part)
+
+            tape = Tape(self.tensors, visit, store.put)
+            self._run(feed, tape)
+        framework = self.profile().framework
+        trace = Trace(framework, tuple(tape.calls), values, tape.scopes, versions=self.versions())
+        return declare_layouts(trace)
+
+    def rerun(self, feed: Feed, visit: Visit) -> None:
+        """Run again, showing each value to `visit` under the key that `record` gave it."""
+        self._run(feed, Tape(self.tensors, visit))
+
+    def _run(self, feed: Feed, tape: Tape) -> None:
+        token = current_tape.set(tape)
+        try:
+            self.run(feed, tape)
+        except Stop:
+            pass
+        except Exception as error:
+            given = ", ".join(compact(x.dtype.name, x.shape) for x in feed.arrays.values())
+            where = f" in layer '{tape.path}'" if tape.path else ""
+            raise RunError(
+                f"failed{where} on input {given}:\n{users_traceback(error)}\n"
+                "Fix the model, or give it the input that it expects (--input, --shape, --input-b)."
+            ) from error
+        finally:
+            current_tape.reset(token)

@@ -1,0 +1,72 @@
+"""Temporary files that hold activations, so that memory is set by the largest layer."""
+
+import math
+import mmap
+import uuid
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from paritylab.arrays import Array, Shape
+from paritylab.errors import ParityError
+
+_ALIGNMENT = 64
+_MAP_FROM_BYTES = 1 << 18  # below this, reading is cheaper than mapping
+
+
+@dataclass(frozen=True)
+class Stored:
+    """Where an array lies in a file. It is small, so processes can pass it around."""
+
+    path: str
+    offset: int
+    shape: Shape
+    dtype: np.dtype[Any]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        count = math.prod(self.shape)
+        length = count * self.dtype.itemsize
+        with Path(self.path).open("rb", buffering=0) as file:
+            if length < _MAP_FROM_BYTES:
+                file.seek(self.offset)
+                array = np.frombuffer(file.read(length), self.dtype)
+            else:
+                skip = self.offset % mmap.ALLOCATIONGRANULARITY
+                mapped = mmap.mmap(
+                    file.fileno(), skip + length, offset=self.offset - skip, access=mmap.ACCESS_READ
+                )
+                array = np.frombuffer(mapped, self.dtype, count, skip)
+        return np.array(array.reshape(self.shape), dtype, copy=copy)
+
+
+class Store:
+    """An append-only file of arrays in `folder`. They can be read once it is closed."""
+
+    def __init__(self, folder: Path) -> None:
+        self._path = str(folder / f"{uuid.uuid4().hex}.arrays")
+        self._file = Path(self._path).open("wb", buffering=0)  # noqa: SIM115
+        self._end = 0
+
+    def put(self, array: Array) -> Stored:
+        array = np.asarray(array, order="C")
+        stored = Stored(self._path, self._end, array.shape, array.dtype)
+        self._end += -(-array.nbytes // _ALIGNMENT) * _ALIGNMENT
+        remaining = array.reshape(-1).view(np.uint8)
+        try:
+            self._file.seek(stored.offset)
+            while remaining.size:
+                remaining = remaining[self._file.write(remaining.data) :]
+        except OSError as error:
+            raise ParityError(
+                f"Cannot store activations in {Path(self._path).parent}: {error.strerror}. "
+                "Free some space, set TMPDIR to a larger disk, or use a smaller input."
+            ) from None
+        return stored
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._file.close()

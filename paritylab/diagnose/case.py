@@ -30,6 +30,8 @@ class Guess:
     values: tuple[Any, Any]  # ours and theirs
     clauses: tuple[str, str]  # what each side does, to follow "A" or "B": "uses eps 1e-05"
     visible: bool = False  # their declared settings show it too
+    ops: tuple[Op, Op] | None = None  # ours and theirs, if not `call` before and after
+    fix: tuple[str, str] | None = None  # in no framework: for when B is ours, and theirs
 
 
 @dataclass(frozen=True)

@@ -60,10 +60,12 @@ def _worded(case: Case, guess: Guess, proof: Proof) -> Finding:
     plan = case.isolation.plan
     a, b = oriented(plan, *guess.values)
     changed = next((call.op for call in guess.step if call.name == guess.call.name), guess.call.op)
-    wanted, _ = oriented(plan, guess.call.op, changed)
+    wanted, found = oriented(plan, guess.call.op, changed)
     adapter = adapters().get(oriented(plan, plan.ours, plan.theirs)[1].framework)
     fix = (
-        adapter.part("fixes").fix(guess.cause, wanted) if adapter and adapter.has("fixes") else None
+        adapter.part("fixes").fix(guess.cause, wanted, found)
+        if adapter and adapter.has("fixes")
+        else None
     )
     clause_a, clause_b = oriented(plan, *guess.clauses)
     return replace(

@@ -3,8 +3,8 @@
 from paritylab.graph import Op
 
 
-def fix(cause: str, wanted: Op) -> str | None:
-    """`wanted` is what A computes."""
+def fix(cause: str, wanted: Op, found: Op) -> str | None:
+    """`wanted` is what A computes, and `found` what B does."""
     if cause == "norm-eps":
         layer = {"batch": "Batch", "layer": "Layer", "rms": "RMS"}.get(
             wanted.settings["form"], "Group"

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from paritylab.compare import compare
-from paritylab.judge.tolerances import parse_tolerances
+from paritylab.judge.tolerances import Tolerance, parse_tolerances
 from paritylab.options import Options
 from paritylab.recording import hosting, parse_sides
 from paritylab.report.model import Report
@@ -16,28 +16,53 @@ def diff(
     b: Any,
     inputs: Any = None,
     inputs_b: Any = None,
-    tolerances: Mapping[str, Mapping[str, float]] | None = None,
+    tolerances: Mapping[str, Mapping[str, float]] | Sequence[Tolerance] | None = None,
     train: bool = False,
     *,
+    losses: tuple[Any, Any] | None = None,
+    optimizers: tuple[Any, Any] | None = None,
+    targets: Any = None,
+    accept: Any = (),
     layer_map: Mapping[str, str] | None = None,
+    only: str | Sequence[str] = (),
+    copy_weights: bool = False,
+    text: str | Sequence[str] = (),
+    decode: int = 0,
+    cache: tuple[bool, bool] = (True, True),
+    shape: Sequence[int] | None = None,
+    seed: int = 0,
     model: str | None = None,
     weights: str | None = None,
-    inject: Sequence[str] = (),
-    seed: int = 0,
+    inject: str | Sequence[str] = (),
 ) -> Report:
     """Compare the port `b` with the reference `a`, layer by layer.
 
     Each side is a model, a trace or a SIDE string as on the command line. `inputs` is an array, a
-    tuple or a dict in A's layout; B's are derived from it unless `inputs_b` is given. `model`,
-    `weights` and `inject` are for the built-in models. Both models are left as they were.
+    tuple or a dict in A's layout; B's are derived from it unless `inputs_b` is given. The other
+    parameters are the command line's options. Both models are left as they were.
     """
+    rules = tolerances or ()
+    ready = isinstance(rules, Sequence) and all(isinstance(rule, Tolerance) for rule in rules)
     options = Options(
-        setup=Setup(model, weights, seed=seed, injections=tuple(inject)),
+        setup=Setup(model, weights, seed=seed, injections=_several(inject)),
         inputs=inputs,
         inputs_b=inputs_b,
+        shape=tuple(shape) if shape else None,
         layer_map=layer_map or {},
-        tolerances=parse_tolerances(tolerances or {}),
+        tolerances=tuple(rules) if ready else parse_tolerances(rules),  # type: ignore[arg-type]
         train=train,
+        losses=losses,
+        optimizers=optimizers,
+        targets=targets,
+        text=_several(text),
+        decode=decode,
+        cache=cache,
+        copy_weights=copy_weights,
+        only=_several(only),
     )
     with hosting(*parse_sides(a, b, options.setup)) as (host_a, host_b):
         return compare(host_a, host_b, options)
+
+
+def _several(given: str | Sequence[str]) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(given)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from operator import methodcaller
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from paritylab.isolate.links import Isolation, Plan
 from paritylab.isolate.substitution import isolate
 from paritylab.judge.masks import padding_masks
 from paritylab.judge.tolerances import check_patterns
+from paritylab.narrowing import narrowed
 from paritylab.ops import computable
 from paritylab.ops.activations import softmax
 from paritylab.options import Options
@@ -29,6 +31,18 @@ Progress = Callable[[str], object]
 
 def compare(a: Host, b: Host, options: Options, progress: Progress = str) -> Report:
     progress("Loading and running both sides")
+    if options.copy_weights:
+        from paritylab.transfer.copying import copy_into
+
+        copy_into(a, b, options)
+    if options.train:
+        from paritylab.training.pipeline import compare_training
+
+        return compare_training(a, b, options, progress)
+    if options.decode:
+        from paritylab.decoding.steps import compare_decoding
+
+        return compare_decoding(a, b, options, progress)
     return judge(record_both(a, b, options), options, progress)
 
 
@@ -37,13 +51,17 @@ def judge(recording: Recording, options: Options, progress: Progress = str) -> R
     host = (a if recording.reruns_a else b).host
     progress("Pairing the layers")
     plan = make_plan(recording, options)
+    if options.only:
+        plan = _narrowed_plan(plan, recording, options)
     progress("Running each layer alone")
     isolation = Isolation(plan, *host.submit(isolate, plan).result())
     progress("Looking for causes")
     report = build_report(triage(host, isolation), a.host.spec.label, b.host.spec.label)
     return replace(
         report,
-        model=options.setup.model or "",
+        model=" ".join(
+            [options.setup.model or "", *(f"(only {each})" for each in options.only)]
+        ).strip(),
         input=recording.input.description,
         predictions=_predictions(recording, options),
     )
@@ -75,6 +93,26 @@ def make_plan(recording: Recording, options: Options) -> Plan:
         masks=padding_masks(inputs),
         stuck=frozenset(c.name for c in replayed if not computable(c.op) and c.op.kind != "input"),
     )
+
+
+def _narrowed_plan(plan: Plan, recording: Recording, options: Options) -> Plan:
+    """The other side has only been sampled, so it runs again to store just what is needed."""
+    plan = narrowed(plan, options.only)
+    other = recording.b if recording.reruns_a else recording.a
+    if options.in_turn or not other.host.profile.live:
+        return plan
+    partners = {target.key for target in plan.targets.values()}
+    steps = (
+        call
+        for key in plan.only or ()
+        for call in plan.theirs.segment(plan.targets[key].key, partners)
+    )
+    needed = partners | {key for call in steps for key in call.outputs}
+    needed |= {key for each in partners for key in plan.theirs.producer[each].inputs}
+    store = methodcaller("record", other.feed, other.host.folder, needed)
+    other = replace(other, trace=other.host.submit(store).result())
+    recording = replace(recording, b=other) if recording.reruns_a else replace(recording, a=other)
+    return narrowed(make_plan(recording, options), options.only)
 
 
 def _predictions(

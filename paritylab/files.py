@@ -1,4 +1,4 @@
-"""Write files so that a reader sees the old one or the new one, whole."""
+"""Check the files that users name, and write files so that they are always whole."""
 
 import os
 import uuid
@@ -6,7 +6,29 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from paritylab.errors import ParityError
+from paritylab.errors import ParityError, suggest
+
+
+def existing(path: Path) -> Path:
+    if not path.exists():
+        nearby = [entry.name for entry in path.parent.glob(f"*{path.suffix}")]
+        hint = suggest(path.name, nearby) if nearby else "Check the path."
+        raise ParityError(f"No such file: {path}. {hint}")
+    return path
+
+
+def readable(path: Path) -> Path:
+    """Refuse what is plainly not the data file that its name promises."""
+    try:
+        with existing(path).open("rb") as file:
+            start = file.read(24)
+    except OSError as error:
+        raise ParityError(f"Cannot read {path}: {error.strerror}. Give a readable file.") from None
+    if not start:
+        raise ParityError(f"{path} is empty. Save it again.")
+    if start.startswith(b"version https://git-lfs"):
+        raise ParityError(f"{path} is a Git LFS pointer, not the data. Run: git lfs pull")
+    return path
 
 
 @contextmanager

@@ -20,3 +20,12 @@ class Options:
     layer_map: Mapping[str, str] = field(default_factory=dict)
     tolerances: tuple[Tolerance, ...] = ()
     train: bool = False
+    losses: tuple[Any, Any] | None = None  # A's and B's: objects, or FILE.py:NAME
+    optimizers: tuple[Any, Any] | None = None
+    targets: Any = None  # the labels for the losses
+    text: tuple[str, ...] = ()
+    decode: int = 0  # steps
+    cache: tuple[bool, bool] = (True, True)  # whether A and B decode with their cache
+    copy_weights: bool = False
+    only: tuple[str, ...] = ()  # patterns of A's layers
+    in_turn: bool = False  # B loads only once A has gone

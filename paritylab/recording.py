@@ -5,13 +5,15 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
+from operator import methodcaller
 from pathlib import Path
 from typing import Any
 
-from paritylab.errors import RunError
+from paritylab.errors import ParityError, RunError
 from paritylab.graph import Trace
 from paritylab.inputs.carry import as_declared, candidates
 from paritylab.inputs.feeds import Input, describe, make_input
+from paritylab.inputs.files import check_input, holds_arrays
 from paritylab.options import Options
 from paritylab.sides.base import Feed
 from paritylab.sides.hosts import Host, LocalHost, WorkerHost
@@ -33,8 +35,9 @@ class Recording:
     reruns_a: bool  # A is the side that isolation runs again
 
 
-def parse_sides(a: Any, b: Any, setup: Setup) -> tuple[Spec, Spec]:
-    return parse_side(a, replace(setup, injections=())), parse_side(b, setup)
+def parse_sides(a: Any, b: Any, setup: Setup, device_b: str | None = None) -> tuple[Spec, Spec]:
+    setup_b = replace(setup, device=device_b or setup.device)
+    return parse_side(a, replace(setup, injections=())), parse_side(b, setup_b)
 
 
 @contextmanager
@@ -60,18 +63,23 @@ def hosting(
 
 
 def record_both(a: Host, b: Host, options: Options) -> Recording:
-    # Substitution is most precise on a side that hides no code between its layers.
-    blind_a = not a.profile.sees_every_op and b.profile.sees_every_op
-    reruns_a = not b.profile.live if blind_a or not a.profile.live else True
+    in_turn = options.in_turn and a.spec.needs_worker and b.spec.needs_worker
+    for file in (options.inputs, options.inputs_b):  # before waiting for any framework
+        check_input(file)
+    reruns_a = not in_turn and _suits_isolation(a, b)
     lead, follower = (
         (b, a) if options.inputs is None and not a.profile.feed and _is_recorded(b) else (a, b)
     )
-    given = _lead_input(lead, follower, options)
+    given = first_input(lead, follower, options)
 
     def start(host: Host, feed: Feed) -> Future[Trace]:
-        return host.record(feed, whole=(host is a) != reruns_a or not host.profile.live)
+        compared_with = (host is a) != reruns_a and (in_turn or not options.only)
+        return host.record(feed, whole=compared_with or not host.profile.live)
 
     leading = start(lead, given.feed)
+    if in_turn:
+        leading.result()
+        a.close()
     if follower is b and options.inputs_b is not None:
         feed = make_input(options.inputs_b, options, b.profile, lambda: a.profile).feed
         following = Run(b, feed, start(b, feed).result())
@@ -81,12 +89,28 @@ def record_both(a: Host, b: Host, options: Options) -> Recording:
     return Recording(*(runs if lead is a else runs[::-1]), given, reruns_a)
 
 
+def _suits_isolation(a: Host, b: Host) -> bool:
+    """Whether to run A again: it is best to run a live side that hides no code between layers."""
+    if a.profile.live and a.profile.sees_every_op:
+        return True
+    return not b.profile.live or (a.profile.live and not b.profile.sees_every_op)
+
+
 def _is_recorded(host: Host) -> bool:
     # A worker holds a live model, and asking it would wait for its framework to load.
     return not host.spec.needs_worker and host.profile.feed is not None
 
 
-def _lead_input(lead: Host, follower: Host, options: Options) -> Input:
+def first_input(lead: Host, follower: Host, options: Options) -> Input:
+    is_image = isinstance(options.inputs, str | Path) and not holds_arrays(Path(options.inputs))
+    for host in (lead, follower) if options.text else (lead,) if is_image else ():
+        prepare = methodcaller("prepare", options.text, Path(options.inputs) if is_image else None)
+        if feed := host.submit(prepare).result():
+            return Input(feed, f"{describe(feed)} from the processor of {host.spec.label}")
+    if options.text:
+        raise ParityError(
+            "--text needs a side with a tokenizer, such as hf:ID. Give token ids with --input."
+        )
     if options.inputs is None and (feed := lead.profile.feed):
         return Input(feed, f"{describe(feed)} from {lead.spec.label}")
     return make_input(options.inputs, options, lead.profile, lambda: follower.profile)

@@ -1,35 +1,131 @@
 """`paritylab diff`."""
 
-import json
 from pathlib import Path
 from typing import Annotated
 
 import typer
-from typer import Argument, Option
+from typer import Option
+
+from paritylab.cli import common
+from paritylab.errors import ParityError
+
+_EXIT_STATUS = {"match": 0, "diverged": 1, "inconclusive": 3}
+_Code = Annotated[str | None, Option(metavar="FILE.py:NAME", help="With --train.")]
 
 
 def diff(
-    a: Annotated[str, Option("--a")],
-    b: Annotated[str, Option("--b")],
-    model: Annotated[str | None, Argument()] = None,
-    input: Annotated[Path | None, Option()] = None,
-    weights: Annotated[str | None, Option()] = None,
-    preprocess: Annotated[str, Option()] = "imagenet",
-    batch: Annotated[int | None, Option()] = None,
-    inject: Annotated[list[str] | None, Option()] = None,
+    *,
+    model: common.Model = None,
+    a: Annotated[str, Option("--a", metavar="SIDE", help=f"The reference: {common.SIDES}")],
+    b: Annotated[str, Option("--b", metavar="SIDE", help="The port, likewise.")],
+    input: common.Input = None,
+    input_b: Annotated[
+        Path | None, Option(help="B's own input. Default: derived from A's.")
+    ] = None,
+    shape: common.ShapeText = None,
+    preprocess: common.Preprocess = "imagenet",
+    batch: common.Batch = None,
+    seed: common.Seed = 0,
+    text: common.Text = None,
+    weights: common.Weights = None,
+    classes: common.Classes = None,
+    inject: Annotated[
+        list[str] | None,
+        Option(metavar="CAUSE@LAYER[=VALUE]", help="Build the built-in B with this fault."),
+    ] = None,
+    copy_weights: Annotated[
+        bool, Option("--copy-weights", help="Give a copy of B A's weights.")
+    ] = False,
+    layer_map: Annotated[
+        Path | None, Option("--map", help="A's layer names to B's: JSON, YAML or TOML.")
+    ] = None,
+    tolerances: Annotated[
+        Path | None, Option(help="Layer patterns to atol and rtol, likewise.")
+    ] = None,
+    only: Annotated[
+        list[str] | None, Option(metavar="PATTERN", help="Judge only these layers of A.")
+    ] = None,
+    train: Annotated[
+        bool, Option("--train", help="Also compare gradients and statistics.")
+    ] = False,
+    loss_a: _Code = None,
+    loss_b: _Code = None,
+    optimizer_a: _Code = None,
+    optimizer_b: _Code = None,
+    targets: Annotated[Path | None, Option(help="The labels for the losses.")] = None,
+    decode: Annotated[
+        int, Option(min=0, metavar="STEPS", help="Compare this many decoding steps.")
+    ] = 0,
+    cache_a: Annotated[bool, Option(help="Whether A decodes with its KV cache.")] = True,
+    cache_b: Annotated[bool, Option(help="Whether B does.")] = True,
+    device: common.Device = None,
+    device_b: Annotated[str | None, Option(help="B's device, if it is not A's.")] = None,
+    in_turn: Annotated[
+        bool, Option("--in-turn", help="Load one side at a time, to save memory.")
+    ] = False,
+    watch: Annotated[bool, Option("--watch", help="Run again whenever a file changes.")] = False,
+    timeout: common.Timeout = None,
+    json: Annotated[Path | None, Option(metavar="PATH|-", help="Write the report as JSON.")] = None,
+    html: Annotated[Path | None, Option(help="Write the report as one web page.")] = None,
+    markdown: Annotated[Path | None, Option(help="Write the report as Markdown.")] = None,
+    write_map: Annotated[Path | None, Option(help="Write the pairs as a map to edit.")] = None,
+    all_layers: Annotated[
+        bool, Option("--all-layers", help="List each pair, and how it was found.")
+    ] = False,
+    structure: Annotated[
+        bool, Option("--structure", help="Show the two models side by side.")
+    ] = False,
+    verbose: common.Verbose = False,
 ) -> None:
+    """Compare a port (B) with its reference (A), layer by layer.
+
+    The exit status is 0 for a match, 1 if they diverge, 2 for bad input, 3 if inconclusive.
+    """
+    from paritylab.cli.outputs import Outputs
     from paritylab.compare import compare
+    from paritylab.config import load_config, read_table
+    from paritylab.judge.tolerances import parse_tolerances
     from paritylab.options import Options
     from paritylab.recording import hosting, parse_sides
     from paritylab.sides.specs import Setup
 
+    config = load_config(Path.cwd())
+    own_rules = parse_tolerances(read_table(tolerances), str(tolerances)) if tolerances else ()
     options = Options(
-        Setup(model, weights, injections=tuple(inject or ())),
-        input,
+        setup=Setup(model, weights, classes, seed, tuple(inject or ()), device, timeout),
+        inputs=input,
+        inputs_b=input_b,
+        shape=common.parse_shape(shape),
         batch=batch,
         preprocess=preprocess,
+        layer_map=read_table(layer_map) if layer_map else {},
+        tolerances=(*own_rules, *config.tolerances),
+        train=train,
+        losses=_both("loss", loss_a, loss_b),
+        optimizers=_both("optimizer", optimizer_a, optimizer_b),
+        targets=targets,
+        text=tuple(text or ()),
+        decode=decode,
+        cache=(cache_a, cache_b),
+        copy_weights=copy_weights,
+        only=tuple(only or ()),
+        in_turn=in_turn,
     )
-    with hosting(*parse_sides(a, b, options.setup), workers=True) as hosts:
-        report = compare(hosts[0], hosts[1], options)
-    typer.echo(json.dumps(report.to_dict()))
-    raise typer.Exit({"match": 0, "diverged": 1, "inconclusive": 3}[report.verdict])
+    outputs = Outputs(json, html, markdown, write_map, all_layers, structure, config.accepted)
+    outputs.check(a, b, input, input_b, weights, layer_map, tolerances, targets)
+    specs = parse_sides(a, b, options.setup, device_b)
+    with hosting(*specs, workers=True, verbose=verbose, timeout=timeout) as (host_a, host_b):
+        if watch:
+            from paritylab.watch.loop import watch as keep_watching
+
+            keep_watching(host_a, host_b, options, outputs.show, outputs.console)
+            return
+        with outputs.progress() as progress:
+            report = compare(host_a, host_b, options, progress)
+        raise typer.Exit(_EXIT_STATUS[outputs.show(report).verdict])
+
+
+def _both(what: str, a: str | None, b: str | None) -> tuple[str, str] | None:
+    if bool(a) != bool(b):
+        raise ParityError(f"Give both --{what}-a and --{what}-b, or neither.")
+    return (a, b) if a and b else None

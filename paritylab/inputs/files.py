@@ -1,6 +1,9 @@
 """Read arrays and images from files. None of these formats can run code."""
 
+import os
 import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +12,7 @@ from safetensors.numpy import load_file
 
 from paritylab.arrays import Array
 from paritylab.errors import ParityError, suggest
-from paritylab.sides.specs import existing
+from paritylab.files import readable
 
 ARRAY_SUFFIXES = (".npy", ".npz", ".safetensors")
 PREPARATIONS = {
@@ -20,16 +23,37 @@ PREPARATIONS = {
 _MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
-def read_arrays(path: Path) -> dict[str, Array]:
+def holds_arrays(path: Path) -> bool:
+    return path.suffix.lower() in ARRAY_SUFFIXES
+
+
+def check_input(given: object) -> None:
+    if isinstance(given, str | os.PathLike):
+        readable(Path(given))
+
+
+@contextmanager
+def _reading(path: Path, what: str, *errors: type[Exception]) -> Iterator[None]:
+    readable(path)
     try:
-        if existing(path).suffix.lower() == ".safetensors":
+        yield
+    except (OSError, ValueError, EOFError, *errors) as error:
+        reason = str(error).partition(". ")[0].rstrip(".")
+        if "pickle" in reason:
+            reason = "it holds pickled objects or is not NumPy's, and pickles are never loaded"
+        raise ParityError(
+            f"Cannot read {path} as {what}: {reason}. Check the file, or save it again."
+        ) from None
+
+
+def read_arrays(path: Path) -> dict[str, Array]:
+    with _reading(
+        path, "arrays of numbers", SafetensorError, zipfile.BadZipFile, MemoryError, TypeError
+    ):
+        if path.suffix.lower() == ".safetensors":
             return load_file(path)
         loaded = np.load(path, allow_pickle=False)
         return {"input": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
-    except ParityError:
-        raise
-    except (OSError, ValueError, EOFError, SafetensorError, zipfile.BadZipFile) as error:
-        raise ParityError(f"Cannot read {path}: {error}. Save the arrays again.") from None
 
 
 def read_image(path: Path, size: tuple[int, int], channels: int, preprocess: str) -> Array:
@@ -40,11 +64,20 @@ def read_image(path: Path, size: tuple[int, int], channels: int, preprocess: str
         raise ParityError(
             f"Unknown --preprocess '{preprocess}'. {suggest(preprocess, PREPARATIONS)}"
         )
-    try:
-        with Image.open(existing(path)) as opened:
-            image = ImageOps.exif_transpose(opened).convert("L" if channels == 1 else "RGB")
-    except OSError as error:
-        raise ParityError(f"Cannot read {path} as an image: {error}.") from None
+    # Pillow hands EPS files to Ghostscript, which is an interpreter.
+    formats = [
+        name
+        for name in set(Image.registered_extensions().values()) & set(Image.OPEN)
+        if name != "EPS"
+    ]
+    with (
+        _reading(path, "an image", Image.DecompressionBombError, SyntaxError),
+        Image.open(path, formats=sorted(formats)) as opened,
+    ):
+        image = ImageOps.exif_transpose(opened)
+        if image.mode.startswith("I"):  # 16 bits a pixel, which converting would clip
+            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        image = image.convert("RGBA").convert("L" if channels == 1 else "RGB")
     fitted = ImageOps.fit(image, size[::-1], Image.Resampling.BILINEAR)
     pixels = np.asarray(fitted, np.float32).reshape(*size, -1)
     if preprocess != "raw":

@@ -29,6 +29,7 @@ class Plan:
     tolerances: tuple[Tolerance, ...] = ()
     masks: list[Array] = field(default_factory=list)
     stuck: frozenset[str] = frozenset()  # our calls that can only repeat their recorded output
+    only: frozenset[str] | None = None  # the targets to judge, if not all; the rest just feed them
 
 
 @dataclass(frozen=True)

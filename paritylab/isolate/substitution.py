@@ -17,7 +17,7 @@ from paritylab.judge.budget import allowance, cheap_budget, unit_of
 from paritylab.judge.masks import hidden_in
 from paritylab.judge.measure import Gap, measure
 from paritylab.judge.tolerances import rules_by_call
-from paritylab.sides.base import Side
+from paritylab.sides.base import Side, Stop
 from paritylab.store import Store
 
 _STEP_CALLS = 256  # the most calls of one step that count towards its budget
@@ -45,6 +45,9 @@ class _Substitution:
         self.seen: dict[str, Tensor] = {}
         self.error: Exception | None = None
         self.claimed: set[str] = set()
+        self.remaining = set(plan.only or ())
+        steps = (plan.ours.segment(key, plan.targets) for key in self.remaining)
+        self.within = {key for step in steps for call in step for key in call.outputs}
         self.reserved = {target.key for target in plan.targets.values()}
         self.habit: dict[int, tuple[int, ...]] = {}  # the last order of axes that fitted, by rank
         self.rules = [rules_by_call(plan.tolerances, trace) for trace in (plan.ours, plan.theirs)]
@@ -68,6 +71,12 @@ class _Substitution:
         value = replace(self.plan.ours.values[key], shape=ours.shape)
         target = self.plan.targets.get(key)
         found = None
+        if self.plan.only is not None:
+            if not self.remaining:
+                raise Stop
+            self.remaining.discard(key)
+            if not target and key not in self.within:
+                return None
         if target:
             found = self._compare(key, value, ours, target.key, target.how, target.tentative)
         # A pair made by position alone gives way to a neighbour whose values agree.
@@ -117,6 +126,7 @@ class _Substitution:
         rule = min(named, key=plan.tolerances.index, default=None)
         a, b = (ours, theirs) if plan.ours_is_a else (theirs, ours)
         passed = rule.allows(a, b) if rule and how != "values" else budget.allows(gap)
+        passed |= plan.only is not None and key in plan.targets and key not in plan.only
         drift = self._drift(key, theirs)
         link = Link(
             key,

@@ -22,6 +22,8 @@ def build_rows(outcome: Outcome) -> tuple[list[Row], set[str]]:
     by_value: dict[str, tuple[Row, str]] = {}
     compared_b: set[str] = set()
     for link in outcome.isolation.links.values():
+        if plan.only is not None and link.key not in plan.only:
+            continue
         key_a, key_b = oriented(plan, link.key, link.partner)
         steps = oriented(plan, outcome.isolation.our_step(link), outcome.isolation.their_step(link))
         compared_b.update(call.layer for call in _named_calls(b, steps[1], key_b))

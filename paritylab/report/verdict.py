@@ -64,7 +64,7 @@ def _doubts(isolation: Isolation) -> Iterator[str]:
     trace, paired = (a, paired_a) if a.wired else (b, paired_b)
     outputs = [call for call in trace.of_kind("output") if not call.op.settings.get("optional")]
     missing = [call for call in outputs if paired.isdisjoint((*call.outputs, *call.inputs))]
-    if missing:
+    if missing and plan.only is None:
         names = listing(
             call.op.settings["name"] or trace.producer[call.inputs[0]].layer for call in missing
         )

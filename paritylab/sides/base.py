@@ -1,7 +1,7 @@
 """What every side offers, whatever its framework."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from paritylab.arrays import SAMPLE_SIZE, Array, Shape, compact, leaves, map_leaves, sample
-from paritylab.errors import RunError
+from paritylab.errors import ParityError, RunError
 from paritylab.graph import Trace, Value
 from paritylab.layouts import declare_layouts
 from paritylab.sides.failures import users_traceback
@@ -75,17 +75,28 @@ class Side(ABC):
     def run(self, feed: Feed, tape: Tape) -> None:
         """Run the model once, telling `tape` everything, and leave it exactly as it was."""
 
+    def prepare(self, text: Sequence[str], image: Path | None) -> Feed | None:
+        """The input that the model's own tokenizer or processor makes, if it has one."""
+        return None
+
+    def move_to(self, device: str) -> None:
+        if device != "cpu":
+            raise ParityError(
+                f"This side cannot be moved to '{device}'. Place the model in its own code."
+            )
+
     def versions(self) -> dict[str, str]:
         return {"numpy": np.__version__}
 
-    def record(self, feed: Feed, folder: Path, whole: bool = True) -> Trace:
-        """Run once and store the result in `folder`. Unless `whole`, values are only sampled."""
+    def record(self, feed: Feed, folder: Path, whole: bool | Container[str] = True) -> Trace:
+        """Run once and store the result in `folder`. Values not kept `whole` are sampled."""
         values: dict[str, Value] = {}
         kept = ("input", OUTPUT)
         with Store(folder) as store:
 
             def visit(key: str, array: Array) -> None:
-                if whole or array.size <= 2 * SAMPLE_SIZE or key.partition("#")[0] in kept:
+                wanted = whole if isinstance(whole, bool) else key in whole
+                if wanted or array.size <= 2 * SAMPLE_SIZE or key.partition("#")[0] in kept:
                     data, part = store.put(array), None
                 else:
                     data, part = None, store.put(sample(array))

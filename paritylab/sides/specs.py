@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from paritylab.errors import ParityError, suggest
+from paritylab.files import existing, readable
 from paritylab.registry import Adapter, adapter_for, adapters, model_family, require
 from paritylab.sides.base import Side
 from paritylab.sides.code import load_object
@@ -98,6 +99,23 @@ class Code(Spec):
         return wrap(load_object(self.module, self.name))
 
 
+@dataclass(frozen=True)
+class Placed(Spec):
+    """Another spec's model, moved to a device."""
+
+    label: str
+    inner: Spec
+    device: str
+
+    def prepare(self, folder: Path) -> None:
+        self.inner.prepare(folder)
+
+    def load(self, folder: Path) -> Side:
+        side = self.inner.load(folder)
+        side.move_to(self.device)
+        return side
+
+
 def wrap(model: Any) -> Side:
     side: Side = model if isinstance(model, Side) else adapter_for(model).part("side").wrap(model)
     return side
@@ -112,7 +130,7 @@ def parse_side(side: Any, setup: Setup) -> Spec:
     spec = _parse_text(text, setup)
     if setup.injections and not isinstance(spec, BuiltIn):
         raise ParityError(f"--inject needs a built-in model as B, but B is '{text}'.")
-    return spec
+    return Placed(text, spec, setup.device) if setup.device and spec.needs_worker else spec
 
 
 def _parse_text(text: str, setup: Setup) -> Spec:
@@ -131,7 +149,7 @@ def _parse_text(text: str, setup: Setup) -> Spec:
             if published:
                 require(adapter.prefixes[prefix], extra="hub")
             else:
-                existing(path)
+                readable(path)
             adapter.check_installed()
             return Saved(text, adapter, setup)
     return _parse_code(text, known)
@@ -149,11 +167,3 @@ def _parse_code(text: str, known: Mapping[str, Adapter]) -> Spec:
             "A side can also be FILE.py:NAME, MODULE:NAME, a model file, a trace or exec:COMMAND."
         )
     return Code(text, module, name)
-
-
-def existing(path: Path) -> Path:
-    if not path.exists():
-        nearby = [entry.name for entry in path.parent.glob(f"*{path.suffix}")]
-        hint = suggest(path.name, nearby) if nearby else "Check the path."
-        raise ParityError(f"No such file: {path}. {hint}")
-    return path

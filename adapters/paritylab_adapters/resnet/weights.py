@@ -8,10 +8,10 @@ import numpy as np
 
 from paritylab.arrays import Array
 from paritylab.errors import ParityError, listing
+from paritylab.files import readable
 from paritylab.inputs.files import ARRAY_SUFFIXES, read_arrays
 from paritylab.ops import evaluate
 from paritylab.registry import adapters
-from paritylab.sides.specs import existing
 from paritylab_adapters.resnet.blueprint import KEYS, Blueprint, Layer, describe, trace_through
 
 
@@ -58,7 +58,7 @@ def load_weights(source: str, model: str, classes: int | None) -> dict[str, Arra
     """`source` is a file, `imagenet` or `hf:ID`. The keys must be exactly torchvision's."""
     name = f"hf:timm/{model}.tv_in1k" if source == "imagenet" else source
     path = (
-        download(name[3:], "model.safetensors") if name.startswith("hf:") else existing(Path(name))
+        download(name[3:], "model.safetensors") if name.startswith("hf:") else readable(Path(name))
     )
     if path.suffix.lower() in ARRAY_SUFFIXES:
         found = read_arrays(path)

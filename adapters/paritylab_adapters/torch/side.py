@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from paritylab.arrays import Array, map_leaves
+from paritylab.errors import ParityError
 from paritylab.layouts import layout_name
 from paritylab.registry import referenced
 from paritylab.sides.base import Feed, InputSpec, Profile, Side
@@ -37,6 +38,13 @@ class TorchSide(Side):
             *map(InputSpec, required[1:]),
         ]
         return Profile("torch", tuple(specs), sees_every_op=True)
+
+    def move_to(self, device: str) -> None:
+        try:
+            self.model.to(device)
+        except (RuntimeError, AssertionError) as error:
+            reason = str(error).partition("\n")[0]
+            raise ParityError(f"Cannot use --device {device}: {reason}. Choose another.") from None
 
     def versions(self) -> dict[str, str]:
         return {**super().versions(), "torch": str(torch.__version__)}

@@ -45,6 +45,7 @@ class Finding:
     certain: bool = True  # False when the layer could not be run alone
     phase: str = "forward"
     further: tuple["Finding", ...] = ()  # more causes in the same layer
+    reason: str = ""  # why the user accepts this difference
     picture: Picture | None = field(default=None, compare=False, repr=False)
 
     @property
@@ -81,7 +82,7 @@ class Coverage:
     weighted_compared: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Report:
     verdict: Verdict
     side_a: str
@@ -96,6 +97,8 @@ class Report:
     input: str = ""  # where the input came from, and how it was prepared
     structure: tuple[tuple[str | None, str | None], ...] = ()  # A's and B's layers, side by side
     predictions: Mapping[str, tuple[tuple[str, float], ...]] = field(default_factory=dict)
+    accepted: tuple[Finding, ...] = ()  # differences that the user knows of
+    gone: tuple[str, ...] = ()  # accepted differences that are no longer there
 
     @property
     def first_divergence(self) -> Finding | None:
@@ -104,6 +107,22 @@ class Report:
     def to_dict(self) -> dict[str, Any]:
         """The report as strict JSON: a number that is not finite becomes a string."""
         return {"format": FORMAT, **_plain(self)}
+
+    def __str__(self) -> str:
+        from paritylab.report.console import to_text
+        from paritylab.report.terminal import report_lines
+
+        return to_text(report_lines(self))
+
+    def __repr__(self) -> str:
+        from paritylab.report.wording import conclusion
+
+        return f"<Report {conclusion(self)}>"
+
+    def _repr_html_(self) -> str:
+        from paritylab.report.html import to_frame
+
+        return to_frame(self)
 
 
 def _plain(thing: Any) -> Any:

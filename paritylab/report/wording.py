@@ -1,0 +1,132 @@
+"""The sentences and figures that every renderer shares. They hold the user's text unescaped."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+
+from paritylab.errors import listing
+from paritylab.graph import Source
+from paritylab.report.grouping import Group, grouped
+from paritylab.report.model import Finding, Report
+
+
+def printable(text: str) -> str:
+    """One line, in which newlines, terminal escapes and other invisible characters are spelt out."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def number(value: float | None) -> str:
+    """Two digits in about six characters."""
+    if value is None:
+        return "-"
+    if not value or not math.isfinite(value) or 0.01 <= abs(value) < 99.5:
+        return f"{value:.2g}"
+    mantissa, exponent = f"{value:.1e}".split("e")
+    return f"{mantissa}e{int(exponent)}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def place(source: Source) -> str:
+    path, here = Path(source.file), Path.cwd()
+    return f"{path.relative_to(here) if path.is_relative_to(here) else path}:{source.line}"
+
+
+def sides(report: Report) -> str:
+    pair = f"{report.side_a} (A) vs {report.side_b} (B)"
+    return f"{report.model}: {pair}" if report.model else pair
+
+
+def coverage(report: Report) -> str:
+    seen = report.coverage
+    text = f"{seen.compared:,} of {counted(seen.layers, 'layer')} compared"
+    if seen.weighted_compared < seen.weighted:
+        text += f" ({seen.weighted_compared:,} of {seen.weighted:,} with weights)"
+    return text
+
+
+def phased(name: str, phase: str) -> str:
+    return name if phase == "forward" else f"{name} [{phase}]"
+
+
+def causes(finding: Finding) -> str:
+    names = " and ".join((finding.cause, *finding.also))
+    if finding.cause == "unknown":
+        return "cause unknown"
+    return f"{names}, {'confirmed' if finding.confirmed else 'unconfirmed'}"
+
+
+def title(group: Group) -> str:
+    """`layer2.0.conv1 (port.py:31): padding, confirmed`."""
+    first = group.first
+    asides = [f"B's {first.layer_b}"] * (first.layer_b != first.layer)
+    asides += [place(first.source)] if first.source else []
+    where = phased(first.layer, first.phase) + (f" ({', '.join(asides)})" if asides else "")
+    spread = f", in {len(group.findings)} layers" if len(group.findings) > 1 else ""
+    return f"{where}: {causes(first)}{spread}"
+
+
+def label(group: Group) -> str:
+    return "First divergence" if group.number == 1 else f"Fault {group.number}"
+
+
+def details(group: Group, report: Report) -> Iterator[str]:
+    """What was found and how sure it is, a sentence or two at a time."""
+    first = group.first
+    yield from filter(None, (each.explanation for each in (first, *first.further)))
+    if first.reason:
+        yield f"Reason: {first.reason}"
+    if not first.confirmed and first.error is not None:
+        yield f"The layer's own error is {number(first.error)}."
+    if first.confirmed and first.proof is not None:
+        yield f"With that change applied, the sides agree to {number(first.proof)}."
+    for row in report.layers:
+        if (row.layer, row.phase, row.status) == (first.layer, first.phase, "fault"):
+            if row.rule != "budget":
+                yield f"An element is off by {number(row.worst)}; the tolerance is {row.rule}."
+            break
+    if not first.certain:
+        yield "This layer could not be run alone, so the location is less certain."
+    if first.effect is not None:
+        yield f"Effect on the output, were this the only fault: {number(first.effect)}."
+    if rest := group.findings[1:]:
+        yield f"The same in {listing((each.layer for each in rest), 4)}."
+
+
+def fixes(finding: Finding) -> list[str]:
+    return list(dict.fromkeys(filter(None, (each.fix for each in (finding, *finding.further)))))
+
+
+def remarks(report: Report) -> Iterator[str]:
+    """Which layers were left out, and which were judged by the user's own rules."""
+    for side, layers in report.unmatched.items():
+        if layers:
+            yield f"Only in {side.upper()}, {counted(len(layers), 'layer')}: {listing(layers, 6)}"
+    ruled: dict[str, dict[str, None]] = {}
+    for row in report.layers:
+        if row.rule != "budget":
+            ruled.setdefault(row.rule, {})[row.layer] = None
+    for rule, names in ruled.items():
+        yield f"Judged by the tolerance {rule}, {counted(len(names), 'layer')}: {listing(names, 4)}"
+
+
+def asides(report: Report) -> Iterator[tuple[str, Group]]:
+    """The findings that do not count against the port, each with its heading."""
+    yield from (("Note", group) for group in grouped(report.notes))
+    yield from (("Accepted", group) for group in grouped(report.accepted))
+
+
+def conclusion(report: Report) -> str:
+    """The whole answer in one line, which starts with the verdict."""
+    if report.faults:
+        groups, first = grouped(report.faults), report.faults[0]
+        spread = f" in {len(report.faults)} layers" if len(report.faults) > len(groups) else ""
+        where = f"{phased(first.layer, first.phase)} ({first.cause})"
+        order = "the first at" if len(report.faults) > 1 else "at"
+        return f"diverged: {counted(len(groups), 'fault')}{spread}, {order} {where}"
+    if report.verdict != "match":
+        return f"{report.verdict}: no fault was found, but a match is not proven"
+    apart = f", apart from {counted(len(report.accepted), 'accepted difference')}"
+    return f"match: {coverage(report)}, and all agree{apart * bool(report.accepted)}"

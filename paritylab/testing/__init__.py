@@ -1,0 +1,1 @@
+"""Assertions for tests, and what stands behind the pytest plugin."""

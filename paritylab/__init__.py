@@ -8,15 +8,21 @@ if TYPE_CHECKING:
     from paritylab.errors import ParityError as ParityError
     from paritylab.report.model import Report as Report
     from paritylab.tape import mark as mark
+    from paritylab.testing.asserts import assert_match as assert_match
+    from paritylab.traces.recorder import record as record
+    from paritylab.transfer.copying import copy_weights as copy_weights
 
 # pytest imports this package on every run, so nothing loads until it is used.
 _HOMES = {
     "ParityError": "errors",
     "Report": "report.model",
+    "assert_match": "testing.asserts",
+    "copy_weights": "transfer.copying",
     "diff": "api",
+    "record": "traces.recorder",
     "mark": "tape",
 }
-__all__ = ["ParityError", "Report", "diff", "mark"]
+__all__ = ["ParityError", "Report", "assert_match", "copy_weights", "diff", "mark", "record"]
 
 
 def __getattr__(name: str) -> Any:

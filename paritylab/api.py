@@ -7,6 +7,8 @@ from paritylab.compare import compare
 from paritylab.judge.tolerances import Tolerance, parse_tolerances
 from paritylab.options import Options
 from paritylab.recording import hosting, parse_sides
+from paritylab.report.accepted import accept as accepting
+from paritylab.report.accepted import parse_accepted
 from paritylab.report.model import Report
 from paritylab.sides.specs import Setup
 
@@ -41,6 +43,7 @@ def diff(
     tuple or a dict in A's layout; B's are derived from it unless `inputs_b` is given. The other
     parameters are the command line's options. Both models are left as they were.
     """
+    accepted = parse_accepted(accept)
     rules = tolerances or ()
     ready = isinstance(rules, Sequence) and all(isinstance(rule, Tolerance) for rule in rules)
     options = Options(
@@ -61,7 +64,7 @@ def diff(
         only=_several(only),
     )
     with hosting(*parse_sides(a, b, options.setup)) as (host_a, host_b):
-        return compare(host_a, host_b, options)
+        return accepting(compare(host_a, host_b, options), accepted)
 
 
 def _several(given: str | Sequence[str]) -> tuple[str, ...]:

@@ -6,10 +6,12 @@ from operator import methodcaller
 
 import numpy as np
 
+from paritylab.align.likeness import likeliest_pair
 from paritylab.align.names import expand_map
 from paritylab.align.pairing import align
 from paritylab.align.targets import find_targets, named_values
 from paritylab.arrays import Array
+from paritylab.crosschecks import add_amplified_fault, left_random, unrepeatable
 from paritylab.diagnose.triage import triage
 from paritylab.graph import Trace
 from paritylab.isolate.links import Isolation, Plan
@@ -27,6 +29,7 @@ from paritylab.report.verdict import build_report
 from paritylab.sides.hosts import Host
 
 Progress = Callable[[str], object]
+_MOST_RERUNS = 8
 
 
 def compare(a: Host, b: Host, options: Options, progress: Progress = str) -> Report:
@@ -54,17 +57,39 @@ def judge(recording: Recording, options: Options, progress: Progress = str) -> R
     if options.only:
         plan = _narrowed_plan(plan, recording, options)
     progress("Running each layer alone")
-    isolation = Isolation(plan, *host.submit(isolate, plan).result())
+    isolation = run_isolation(host, plan)
     progress("Looking for causes")
-    report = build_report(triage(host, isolation), a.host.spec.label, b.host.spec.label)
+    outcome = triage(host, isolation)
+    add_amplified_fault(host, outcome)
+    report = build_report(outcome, a.host.spec.label, b.host.spec.label)
+    unexplained = not (options.train or options.in_turn) and any(
+        not fault.confirmed for fault in report.faults
+    )
+    doubts = [unrepeatable(run) for run in (a, b) if unexplained and run.host.profile.live]
+    reasons = (
+        *report.reasons,
+        *filter(None, [*doubts, None if options.train else left_random(a, b)]),
+    )
     return replace(
         report,
+        verdict="inconclusive" if reasons and not report.faults else report.verdict,
+        reasons=reasons,
         model=" ".join(
             [options.setup.model or "", *(f"(only {each})" for each in options.only)]
         ).strip(),
         input=recording.input.description,
         predictions=_predictions(recording, options),
     )
+
+
+def run_isolation(host: Host, plan: Plan) -> Isolation:
+    isolation = Isolation(plan, *host.submit(isolate, plan).result())
+    for _ in range(_MOST_RERUNS):
+        if plan.only is not None or not (found := likeliest_pair(isolation)):
+            break
+        plan = replace(plan, targets={**plan.targets, **found})
+        isolation = Isolation(plan, *host.submit(isolate, plan).result())
+    return isolation
 
 
 def make_plan(recording: Recording, options: Options) -> Plan:

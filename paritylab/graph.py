@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from paritylab.arrays import Array, Shape, Tensor
+from paritylab.arrays import Array, Shape, Tensor, sample
 
 # Kinds that hold a layer's learned weights, and kinds that only move elements.
 LEARNED = frozenset({"conv", "conv_transpose", "dense", "embedding", "norm", "rnn"})
@@ -58,6 +58,9 @@ class Value:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    def sampled(self) -> Array:
+        return sample(np.asarray(self.data)) if self.sample is None else np.asarray(self.sample)
 
 
 @dataclass(frozen=True)

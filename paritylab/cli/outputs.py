@@ -2,18 +2,17 @@
 
 import json
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 from rich.console import Console
 
 from paritylab.errors import ParityError
 from paritylab.files import check_output, write_text
-from paritylab.report.accepted import accept
+from paritylab.report.accepted import Accepted, accept
 from paritylab.report.github import publish
 from paritylab.report.html import to_html
 from paritylab.report.markdown import to_markdown
@@ -31,7 +30,7 @@ class Outputs:
     layer_map: Path | None
     every_layer: bool
     structure: bool
-    accepted: Any
+    accepted: Sequence[Accepted]
 
     @property
     def files(self) -> list[tuple[Path, Callable[[Report], str]]]:

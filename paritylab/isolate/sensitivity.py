@@ -1,6 +1,6 @@
 """Measure how far rounding moves a result, by running our side with its values jittered."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -19,7 +19,23 @@ def step_sensitivity(side: Side, isolation: Isolation, suspects: Sequence[Link])
             isolation.our_step(link), isolation.plan.ours, link.unit
         ).items():
             sizes[key] = max(size, sizes.get(key, 0.0))
-    wanted = {link.key for link in suspects}
+    moved = _rerun(side, isolation, suspects, sizes)
+    # A random layer moves by itself, which must not be taken for rounding.
+    if cleared := [
+        link
+        for link in suspects
+        if link.key in moved and link.budget.widened(moved[link.key]).allows(link.gap)
+    ]:
+        for key, gap in _rerun(side, isolation, cleared, {}).items():
+            if not isolation.links[key].budget.allows(gap):
+                del moved[key]
+    return moved
+
+
+def _rerun(
+    side: Side, isolation: Isolation, links: Sequence[Link], sizes: Mapping[str, float]
+) -> dict[str, Gap]:
+    wanted = {link.key for link in links}
     moved: dict[str, Gap] = {}
     rng = np.random.default_rng(0)
 
@@ -48,9 +64,7 @@ def model_sensitivity(side: Side, isolation: Isolation, unit: float) -> dict[str
             return None
         array = jitter(array, sizes[key], rng)
         if key in isolation.links:
-            natural = ours.values[key]
-            part = sample(ours.load(key)) if natural.sample is None else np.asarray(natural.sample)
-            moved[key] = measure(sample(array), part).error
+            moved[key] = measure(sample(array), ours.values[key].sampled()).error
         return array
 
     side.rerun(isolation.plan.feed, visit)

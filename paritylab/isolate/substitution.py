@@ -11,7 +11,7 @@ from paritylab.align.nodes import composites
 from paritylab.align.views import View, declared_view, nearest_view, views
 from paritylab.arrays import Array, Tensor, is_float, sample
 from paritylab.errors import RunError
-from paritylab.graph import Call, Value
+from paritylab.graph import LEARNED, Call, Value
 from paritylab.isolate.links import Link, Plan
 from paritylab.judge.budget import allowance, cheap_budget, unit_of
 from paritylab.judge.masks import hidden_in
@@ -155,9 +155,7 @@ class _Substitution:
         natural = self.plan.ours.values[key]
         if natural.shape != theirs.shape:
             return None
-        if natural.sample is None:
-            return measure(np.asarray(natural.data), theirs).error
-        return measure(np.asarray(natural.sample), sample(theirs)).error
+        return measure(natural.sampled(), sample(theirs)).error
 
     def _choose_view(
         self, key: str, value: Value, ours: Array, other: Value, recorded: Array
@@ -233,13 +231,14 @@ class _Substitution:
             for partner in later.outputs:
                 if partner in found or later.op.kind == "output":
                     continue
-                if partner in self.reserved and not (target and target.tentative):
-                    continue
-                if partner not in self.claimed or later.op.only_moves:
-                    found[partner] = None
+                found[partner] = None
+                is_pair = partner in self.claimed or partner in self.reserved
+                if not is_pair or later.op.only_moves or (target and partner == target.key):
                     for consumer in theirs.consumers[partner]:
                         heapq.heappush(queue, theirs.position[consumer.name])
-        return [partner for partner in found if partner not in self.claimed]
+        # A value with a target of its own is open only to the layer that may or may not be folded.
+        is_open = call.op.kind in LEARNED or key in self.plan.targets
+        return [k for k in found if k not in self.claimed and (is_open or k not in self.reserved)]
 
 
 def _is_described(call: Call, our_step: list[Call]) -> bool:

@@ -87,7 +87,10 @@ def _rows_of(
             row, layer=call.layer, layer_b=alike.layer, kind=call.op.kind, status=blameless
         )
     if fault:
-        kind = next((call.op.kind for call in steps[0] if call.layer == fault.layer), "output")
+        other = (
+            "block" if fault.layer in a.scopes else "input" if fault.layer == "input" else "output"
+        )
+        kind = next((call.op.kind for call in steps[0] if call.layer == fault.layer), other)
         yield replace(row, layer=fault.layer, layer_b=fault.layer_b, kind=kind)
 
 

@@ -59,6 +59,7 @@ class Profile:
     live: bool = True  # it can run again, with substituted values
     sees_every_op: bool = False  # no code between its layers escapes the tape
     feed: Feed | None = None  # the input that a recording was made on
+    optional: tuple[str, ...] = ()  # the names of the inputs that have defaults
 
 
 class Stop(BaseException):

@@ -27,7 +27,12 @@ class KerasSide(Side):
     tensors = TENSORS
 
     def profile(self) -> Profile:
-        return Profile("keras", (self.first_input,) if self.first_input else self._inputs())
+        parameters = inspect.signature(self.function or self.model.call).parameters.values()
+        optional = (
+            p.name for p in parameters if p.default is not p.empty and self._declared() is None
+        )
+        inputs = (self.first_input,) if self.first_input else self._inputs()
+        return Profile("keras", inputs, optional=tuple(optional))
 
     def versions(self) -> dict[str, str]:
         return {**super().versions(), "keras": f"{keras.__version__} on {keras.backend.backend()}"}
@@ -147,7 +152,8 @@ class KerasSide(Side):
             return (map_leaves(lambda *_: next(ordered), declared),), {}
         if (
             len(inputs) > 1
-            or (not fed.kwargs and len(fed.args) == 1)
+            or len(fed.args) == 1
+            or (fed.args and fed.kwargs)
             or inputs[0].name in fed.kwargs
         ):
             return fed.args, fed.kwargs

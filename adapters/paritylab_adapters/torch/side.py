@@ -31,13 +31,14 @@ class TorchSide(Side):
         self.tensors: TorchTensors = TorchTensors()
 
     def profile(self) -> Profile:
-        required, *_ = self._parameters()
+        required, names, _ = self._parameters()
         first = self.first_input or _guess_input(self.model)
         specs = [
             replace(first, name=required[0] if required else ""),
             *map(InputSpec, required[1:]),
         ]
-        return Profile("torch", tuple(specs), sees_every_op=True)
+        optional = tuple(name for name in names if name not in required)
+        return Profile("torch", tuple(specs), sees_every_op=True, optional=optional)
 
     def move_to(self, device: str) -> None:
         try:

@@ -1,3 +1,5 @@
+"""Flax, both linen and NNX, and plain JAX functions."""
+
 from paritylab.registry import Adapter
 
-ADAPTER = Adapter("flax", __name__, modules=("flax",), requires=("flax",))
+ADAPTER = Adapter("flax", __name__, modules=("flax", "jax", "jaxlib"), requires=("flax",))

@@ -1,0 +1,131 @@
+"""Turn hooked functions and modules into calls on a tape."""
+
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from paritylab.arrays import is_float, leaves, map_leaves
+from paritylab.graph import Op, Source
+from paritylab.tape import Tape
+from paritylab_adapters.eager.describe import Described, Describer
+
+
+class Capture:
+    """A tensor is a constant (made without the model's inputs) or else a recorded value."""
+
+    def __init__(self, tape: Tape) -> None:
+        self.tape, self.tensors = tape, tape.tensors
+        self._thread, self._busy = threading.get_ident(), False
+        self._constants: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+
+    @property
+    def watching(self) -> bool:
+        return not self._busy and threading.get_ident() == self._thread
+
+    def from_numpy(self, array: Any) -> Any:
+        """A new tensor of the framework."""
+        raise NotImplementedError
+
+    def is_constant(self, thing: Any) -> bool:
+        if not self.tensors.holds(thing):
+            return True
+        return not self.tape.key(thing) and (id(thing) in self._constants or thing.size == 1)
+
+    def are_constant(self, tensors: Iterable[Any]) -> None:
+        self._constants.update({id(tensor): tensor for tensor in tensors})
+
+    def tensors_in(self, tree: Any) -> list[Any]:
+        return [leaf for leaf in leaves(tree).values() if self.tensors.holds(leaf)]
+
+    @contextmanager
+    def quiet(self) -> Iterator[None]:
+        """What runs inside is part of a larger step, or is not the model's."""
+        before, self._busy = self._busy, True
+        try:
+            yield
+        finally:
+            self._busy = before
+
+    def step(
+        self, name: str, describer: Describer | None, run: Any, /, *args: Any, **kwargs: Any
+    ) -> Any:
+        """Run a function and record it as one call."""
+        if not self.watching:
+            return run(*args, **kwargs)
+        with self.quiet():
+            result = run(*args, **kwargs)
+            made, given = self.tensors_in(result), self.tensors_in((args, kwargs))
+            if any(tensor is other for tensor in made for other in given):
+                return result  # it did nothing, like a cast to the same type
+            if not made or all(map(self.is_constant, given)):
+                self.are_constant(made)
+                return result
+            return self.record(name, describer, result, args, kwargs)
+
+    def layer(self, describer: Describer, run: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Like `step`, for a layer. It counts even on constants, such as position ids."""
+        with self.quiet():
+            result = run(*args, **kwargs)
+            if args and result is args[0]:  # other layers still read the input
+                result = self.from_numpy(self.tensors.read(result))
+            return self.record("op", describer, result, args, kwargs)
+
+    def module(
+        self, path: str, module: Any, source: Source | None, inputs: Any, run: Callable[[], Any]
+    ) -> Any:
+        if not path or path == self.tape.path:  # the model itself, `super()`, or a helper method
+            return run()
+        self.tape.enter(path, type(module).__name__, inputs, source)
+        result = run()
+        with self.quiet():
+            # The tape would take a constant that a module returns for the result of hidden code.
+            values = map_leaves(lambda _, leaf: None if self.is_constant(leaf) else leaf, result)
+            left = leaves(self.tape.leave(values))
+            return map_leaves(lambda at, leaf: leaf if left.get(at) is None else left[at], result)
+
+    def record(
+        self, name: str, describer: Describer | None, result: Any, args: Any, kwargs: Any
+    ) -> Any:
+        given = self.tensors_in((args, kwargs))
+        values = [tensor for tensor in given if not self.is_constant(tensor)]
+        described: Described = None
+        with suppress(TypeError, AttributeError, IndexError):  # an unusual overload
+            described = describer(result, *args, **kwargs) if describer else None
+        if described and all(any(value is x for x in described[1]) for value in values):
+            op, inputs = self._with_constants_as_weights(*described)
+        else:
+            op, inputs = self._opaque(name, given), values
+        weights = {role: self._read(weight) for role, weight in op.weights.items()}
+        keys = [self._key(tensor) for tensor in inputs]
+        return self.tape.call(name, partial(op.with_weights, **weights), keys, result)
+
+    def _read(self, thing: Any) -> Any:
+        return self.tensors.read(thing) if self.tensors.holds(thing) else np.asarray(thing)
+
+    def _key(self, tensor: Any) -> str | None:
+        if self.is_constant(tensor):
+            copy = self.from_numpy(self._read(tensor))
+            return self.tape.key(self.tape.call("constant", partial(Op, "opaque"), [], copy))
+        return self.tape.key(self.tape.adopt(tensor))
+
+    def _opaque(self, name: str, given: Sequence[Any]) -> Op:
+        """Masks, indices and fill values are not weights, and would make it look learned."""
+        arrays = (self._read(tensor) for tensor in given if self.is_constant(tensor))
+        learned = (x for x in arrays if is_float(x.dtype) and x.size and (x != x.flat[0]).any())
+        return Op("opaque", {"type": name}, {str(i): x for i, x in enumerate(learned)})
+
+    def _with_constants_as_weights(self, op: Op, inputs: Sequence[Any]) -> tuple[Op, Sequence[Any]]:
+        fixed = list(map(self.is_constant, inputs))
+        if op.kind == "arithmetic" and any(fixed):
+            op = op.with_settings(reverse=fixed[0]).with_weights(operand=inputs[not fixed[0]])
+            return op, [inputs[fixed[0]]]
+        if op.kind == "matmul" and fixed[1] and inputs[1].ndim == 2:
+            return Op("dense", {}, {"weight": self._read(inputs[1]).T}), inputs[:1]
+        if op.kind == "attention" and fixed[3:] == [True]:
+            return op.with_weights(mask=inputs[3]), inputs[:3]
+        return op, inputs

@@ -1,0 +1,114 @@
+"""Tell a tape about everything that JAX computes.
+
+With jit off, every operation reaches `EvalTrace.process_primitive` with real numbers. Functions
+that people think of as one step, such as GELU or a pool, are hooked above that.
+"""
+
+import inspect
+import math
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import jax
+from jax._src import array, core
+
+from paritylab_adapters.eager import describe
+from paritylab_adapters.eager.capture import Capture
+from paritylab_adapters.eager.patching import hooked_attribute, hooked_body
+from paritylab_adapters.flax.describe import FUNCTIONS, NAMES, PRIMITIVES
+from paritylab_adapters.flax.tensors import to_jax
+
+
+class JaxCapture(Capture):
+    @property
+    def watching(self) -> bool:
+        # Under `vmap` and the like there are only tracers, but their primitives come by later.
+        return super().watching and core.trace_ctx.trace is core.eval_trace
+
+    def from_numpy(self, array: Any) -> Any:
+        return to_jax(array)
+
+    def is_constant(self, thing: Any) -> bool:
+        return not self.tape.key(thing)
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            hooks = [
+                jax.disable_jit(),
+                hooked_attribute(core.EvalTrace, "process_primitive", self._primitive),
+                hooked_attribute(
+                    array.ArrayImpl, "__getitem__", partial(self.step, "getitem", describe.index)
+                ),
+                hooked_body(inspect.unwrap(jax.checkpoint), _without_remat),
+                hooked_body(inspect.unwrap(jax.nn.dot_product_attention), self._attention),
+            ]
+            for function, describer in FUNCTIONS.items():
+                hook = partial(self.step, function.__name__, describer)
+                hooks.append(hooked_body(inspect.unwrap(function), hook))
+            for each in hooks:
+                stack.enter_context(each)
+            yield
+
+    def _primitive(self, process: Any, trace: Any, primitive: Any, args: Any, params: Any) -> Any:
+        def run(*operands: Any, **settings: Any) -> Any:
+            return process(trace, primitive, operands, settings)
+
+        name = primitive.name
+        if not self.watching:
+            return run(*args, **params)
+        if name in ("checkpoint", "remat2"):
+            return core.eval_jaxpr(params["jaxpr"], (), *args)
+        if name == "dot_general" and not all(map(self.is_constant, args)):
+            return self._product(run, *args, **params)
+        return self.step(NAMES.get(name, name), PRIMITIVES.get(name), run, *args, **params)
+
+    def _product(self, run: Any, x: Any, y: Any, dimension_numbers: Any, **params: Any) -> Any:
+        """Any contraction, such as an einsum's, as moves around one matrix product."""
+        summed, batch = ([tuple(map(int, axes)) for axes in pair] for pair in dimension_numbers)
+        free = [
+            tuple(axis for axis in range(t.ndim) if axis not in summed[i] + batch[i])
+            for i, t in enumerate((x, y))
+        ]
+        lead, rows, columns, inner = (
+            tuple(t.shape[axis] for axis in axes)
+            for t, axes in ((x, batch[0]), (x, free[0]), (y, free[1]), (x, summed[0]))
+        )
+        x, y = (
+            x.transpose(batch[0] + free[0] + summed[0]),
+            y.transpose(batch[1] + summed[1] + free[1]),
+        )
+        x = x.reshape(*((*lead, math.prod(rows)) if lead else rows), math.prod(inner))
+        y = y.reshape(*lead, math.prod(inner), math.prod(columns))
+        shared = tuple(range(len(lead)))
+        numbers = ((x.ndim - 1,), (len(lead),)), (shared, shared)
+        product = partial(run, dimension_numbers=numbers, **params)
+        return self.step("matmul", describe.matmul, product, x, y).reshape(lead + rows + columns)
+
+    def _attention(self, run: Any, *args: Any, **kwargs: Any) -> Any:
+        """As one op with heads before positions, unless an option makes it something else."""
+        given = inspect.signature(run).bind(*args, **kwargs).arguments
+        given = {name: value for name, value in given.items() if value is not None}
+        inputs = [given.pop(name) for name in ("query", "key", "value")]
+        extras = {name: given.pop(name) for name in ("bias", "mask") if name in given}
+        plain = set(given) <= {"scale", "is_causal", "implementation"} and len(extras) < 2
+        if not (self.watching and plain and inputs[0].ndim == 4):
+            return run(*args, **kwargs)
+
+        def heads_first(*tensors: Any, **mask: Any) -> Any:
+            return run(*(t.swapaxes(1, 2) for t in tensors), **mask, **given).swapaxes(1, 2)
+
+        def describer(out: Any, *tensors: Any, **mask: Any) -> describe.Described:
+            extra = next(iter(mask.values()), None)
+            causal = given.get("is_causal", False)
+            return describe.attention(tensors, extra, given.get("scale"), causal)
+
+        moved = [tensor.swapaxes(1, 2) for tensor in inputs]
+        return self.step("attention", describer, heads_first, *moved, **extras).swapaxes(1, 2)
+
+
+def _without_remat(checkpoint: Any, function: Any = None, **_: Any) -> Any:
+    """Rematerialising changes no value, and would hand the layers inside it tracers."""
+    return function or (lambda function: function)

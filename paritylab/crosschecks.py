@@ -35,7 +35,9 @@ def unrepeatable(run: Run) -> str | None:
 
 def left_random(a: Run, b: Run) -> str | None:
     """Dropout on both sides, which a fixed seed can make agree by accident."""
-    active = [[c for c in run.trace.of_kind("dropout") if c.op.settings["active"]] for run in (a, b)]
+    active = [
+        [c for c in run.trace.of_kind("dropout") if c.op.settings["active"]] for run in (a, b)
+    ]
     if not all(active):
         return None
     return (
@@ -62,10 +64,15 @@ def add_amplified_fault(host: Host, outcome: Outcome) -> None:
     beyond = [
         link
         for link in links
-        if link.key not in outcome.undone and (link.drift or 0) > _MARGIN * max(plain, moved.get(link.key, 1))
+        if link.key not in outcome.undone
+        and (link.drift or 0) > _MARGIN * max(plain, moved.get(link.key, 1))
     ]
     if any(link.key == end.key for link in beyond for end in ends):
-        earlier = (link for link in links if link.key not in outcome.undone and _partly_apart(isolation, link))
+        earlier = (
+            link
+            for link in links
+            if link.key not in outcome.undone and _partly_apart(isolation, link)
+        )
         link = min([*earlier, beyond[0]], key=links.index)
         outcome.faults[link.key] = replace(_located(isolation, link), effect=ends[0].drift)
 
@@ -81,4 +88,6 @@ def _located(isolation: Isolation, link: Link) -> Finding:
     theirs = main_call(plan.theirs, isolation.their_step(link), link.partner)
     a, b = oriented(plan, ours, theirs)
     text = "Values too faint to exceed this layer's budget differ, and later layers amplify them."
-    return Finding(a.layer, b.layer, "unknown", False, explanation=text, source=b.source, certain=False)
+    return Finding(
+        a.layer, b.layer, "unknown", False, explanation=text, source=b.source, certain=False
+    )

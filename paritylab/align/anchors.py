@@ -17,10 +17,11 @@ def compatible(ours: Node, theirs: Node) -> bool:
 
 
 def by_weights(ours: Sequence[Node], theirs: Sequence[Node]) -> Pairs:
-    def key(node: Node) -> Hashable:  # a shared layer's calls pair in order
-        return (
-            node.learned and node.fingerprint and (node.fingerprint, node.layer.partition("#")[2])
-        )
+    uses = Counter(node.fingerprint for node in (*ours, *theirs) if node.learned)
+
+    def key(node: Node) -> Hashable:
+        repeat = node.layer.partition("#")[2] if uses[node.fingerprint] > 2 else ""  # it is shared
+        return node.learned and node.fingerprint and (node.fingerprint, repeat)
 
     pairs = {a: b for a, b in unique_matches(ours, theirs, key) if compatible(a, b)}
     # Two layers that swapped weights keep their names, and their weights are the fault.

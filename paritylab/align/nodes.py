@@ -4,6 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from paritylab.graph import LEARNED, Call, Trace
 
@@ -36,15 +37,15 @@ class Node:
     def layer(self) -> str:
         return self.calls[0].layer
 
-    @property
+    @cached_property
     def kind(self) -> str:
         return self.calls[0].op.kind if len(self.calls) == 1 or self.fused else "opaque"
 
-    @property
+    @cached_property
     def learned(self) -> bool:
         return self.kind in LEARNED or (self.kind == "opaque" and self.weight_size > 1)
 
-    @property
+    @cached_property
     def fingerprint(self) -> int:
         if self.fused:
             return 0

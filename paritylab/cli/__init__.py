@@ -2,10 +2,12 @@
 
 import signal
 import sys
+import traceback
 
 import typer
 
 from paritylab.cli.diff import diff
+from paritylab.cli.show import show
 from paritylab.errors import ParityError
 
 app = typer.Typer(
@@ -15,8 +17,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.callback()(lambda: None)
-app.command()(diff)
+for command in (diff, show):
+    app.command()(command)
 
 
 def main() -> None:
@@ -25,4 +27,11 @@ def main() -> None:
         app(prog_name="paritylab")
     except ParityError as error:
         typer.echo(f"error: {error}", err=True)
+        sys.exit(2)
+    except MemoryError:
+        typer.echo("error: Out of memory. Use a smaller input, or --only.", err=True)
+        sys.exit(2)
+    except Exception:  # Python would exit with 1, which means that the models diverged
+        traceback.print_exc()
+        typer.echo("error: This is a bug in paritylab. Please report it with the above.", err=True)
         sys.exit(2)

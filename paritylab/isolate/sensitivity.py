@@ -21,14 +21,14 @@ def step_sensitivity(side: Side, isolation: Isolation, suspects: Sequence[Link])
             sizes[key] = max(size, sizes.get(key, 0.0))
     moved = _rerun(side, isolation, suspects, sizes)
     # A random layer moves by itself, which must not be taken for rounding.
-    if cleared := [
+    sensitive = [
         link
         for link in suspects
-        if link.key in moved and link.budget.widened(moved[link.key]).allows(link.gap)
-    ]:
-        for key, gap in _rerun(side, isolation, cleared, {}).items():
-            if not isolation.links[key].budget.allows(gap):
-                del moved[key]
+        if link.key in moved and not link.budget.times(4).allows(moved[link.key])
+    ]
+    for key, gap in _rerun(side, isolation, sensitive, {}).items() if sensitive else ():
+        if not isolation.links[key].budget.allows(gap):
+            del moved[key]
     return moved
 
 

@@ -118,9 +118,12 @@ class _Substitution:
             inherited = _GROWTH * self._incoming_error(our_step)
             budget = budget.widened(Gap(inherited, inherited, 1.0))
         hidden = None if budget.allows(gap) else hidden_in(ours.shape, plan.masks)
-        if masked := hidden is not None and ours.shape == theirs.shape:
-            theirs = np.where(hidden, ours, theirs)  # type: ignore[arg-type]
-            gap = measure(ours, theirs)
+        masked = False
+        if hidden is not None and ours.shape == theirs.shape:
+            blended = np.where(hidden, ours, theirs)
+            visible = measure(ours, blended)
+            if masked := visible.error < gap.error / 10:  # else the difference is not just there
+                theirs, gap = blended, visible
         steps = zip(self.rules, (our_step, their_step if partner not in self.claimed else []))
         named = (rules[c.name] for rules, step in steps for c in step if c.name in rules)
         rule = min(named, key=plan.tolerances.index, default=None)

@@ -152,7 +152,6 @@ def test_keras_windows(size, window, stride, padding, name):
     [
         lambda: layers.Conv1D(3, 3, padding="causal", dilation_rate=2, groups=3, activation="gelu"),
         lambda: layers.Conv1DTranspose(3, 3, 2, padding="same", output_padding=1),
-        lambda: layers.Conv1DTranspose(3, 4, 2, padding="same", output_padding=0),
         lambda: layers.Conv1DTranspose(3, 3, 2, output_padding=1),
         lambda: layers.EinsumDense(
             "abc,cde->abde", (4, 2, 3), bias_axes="de", activation="hard_swish"

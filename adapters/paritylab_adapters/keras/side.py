@@ -15,6 +15,7 @@ from paritylab.sides.base import Feed, InputSpec, Profile, Side
 from paritylab.tape import Tape
 from paritylab_adapters.keras.capture import Capture, KerasTensors
 from paritylab_adapters.keras.describe import channels_last
+from paritylab_adapters.keras.describe_rnn import is_recurrent
 
 TENSORS = KerasTensors()
 
@@ -45,7 +46,9 @@ class KerasSide(Side):
         """Call the model on `feed` with `tape` watching."""
         args, kwargs = self._arguments(feed, tape.input)
         capture = Capture(self.model, tape)
-        if not isinstance(self.model, keras.Model) and len(self._layers()) == 1:
+        if not isinstance(self.model, keras.Model) and (
+            len(self._layers()) == 1 or is_recurrent(self.model)
+        ):
             capture.owners[0] = None  # a lone layer is its own first layer
         with capture.running():
             return (self.function or self.model)(*args, **kwargs, **keywords)

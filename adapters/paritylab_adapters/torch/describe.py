@@ -119,7 +119,10 @@ def _batch_norm(
     training: bool = False,
     momentum: float = 0.1,
     eps: float = 1e-5,
+    cudnn_enabled: bool | None = None,
 ) -> Described:
+    if cudnn_enabled is not None:  # torch.batch_norm, which takes the two pairs the other way round
+        weight, bias, running_mean, running_var = running_mean, running_var, weight, bias
     found = {"weight": weight, "bias": bias, "mean": running_mean, "var": running_var}
     return _norm(input, "batch", [1], eps, found, running=not training, momentum=momentum)
 
@@ -148,6 +151,7 @@ def _layer_norm(
     weight: Any = None,
     bias: Any = None,
     eps: float = 1e-5,
+    *_: Any,
 ) -> Described:
     axes = range(input.ndim - len(normalized_shape), input.ndim)
     return _norm(input, "layer", axes, eps, {"weight": weight, "bias": bias})
@@ -164,7 +168,13 @@ def _rms_norm(
 
 @describes("group_norm")
 def _group_norm(
-    out: Any, input: Any, num_groups: int, weight: Any = None, bias: Any = None, eps: float = 1e-5
+    out: Any,
+    input: Any,
+    num_groups: int,
+    weight: Any = None,
+    bias: Any = None,
+    eps: float = 1e-5,
+    *_: Any,
 ) -> Described:
     return _norm(input, "group", [1], eps, {"weight": weight, "bias": bias}, groups=num_groups)
 

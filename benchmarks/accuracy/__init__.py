@@ -1,0 +1,1 @@
+"""How often paritylab is right, on random model pairs whose faults are known."""

@@ -68,7 +68,7 @@ def record_both(a: Host, b: Host, options: Options) -> Recording:
         check_input(file)
     reruns_a = not in_turn and _suits_isolation(a, b)
     lead, follower = (
-        (b, a) if options.inputs is None and not a.profile.feed and _is_recorded(b) else (a, b)
+        (b, a) if options.inputs is None and not _has_input(a) and _has_input(b) else (a, b)
     )
     given = first_input(lead, follower, options)
 
@@ -93,12 +93,18 @@ def _suits_isolation(a: Host, b: Host) -> bool:
     """Whether to run A again: it is best to run a live side that hides no code between layers."""
     if a.profile.live and a.profile.sees_every_op:
         return True
+    if not (a.profile.live or b.profile.live):
+        return a.profile.replayable >= b.profile.replayable
     return not b.profile.live or (a.profile.live and not b.profile.sees_every_op)
 
 
-def _is_recorded(host: Host) -> bool:
+def _recorded_feed(host: Host) -> Feed | None:
     # A worker holds a live model, and asking it would wait for its framework to load.
-    return not host.spec.needs_worker and host.profile.feed is not None
+    return None if host.spec.needs_worker else host.profile.feed
+
+
+def _has_input(host: Host) -> bool:
+    return bool((feed := _recorded_feed(host)) and feed.arrays)
 
 
 def first_input(lead: Host, follower: Host, options: Options) -> Input:
@@ -111,7 +117,14 @@ def first_input(lead: Host, follower: Host, options: Options) -> Input:
         raise ParityError(
             "--text needs a side with a tokenizer, such as hf:ID. Give token ids with --input."
         )
-    if options.inputs is None and (feed := lead.profile.feed):
+    recorded = [host for host in (lead, follower) if _recorded_feed(host)]
+    if options.inputs is None and recorded:
+        feed = lead.profile.feed
+        if feed is None or not (feed.arrays or len(recorded) == 2):
+            raise ParityError(
+                f"{recorded[0].spec.label} holds no tensor named 'input'. "
+                "Save the model's input under that name, or give it with --input."
+            )
         return Input(feed, f"{describe(feed)} from {lead.spec.label}")
     return make_input(options.inputs, options, lead.profile, lambda: follower.profile)
 
@@ -124,6 +137,8 @@ def _follow(
     start: Callable[[Host, Feed], Future[Trace]],
 ) -> Run:
     """Record the second side on the first one's input, in whichever layout it takes."""
+    if _recorded_feed(host):  # it checks for itself that this is its input, in whichever layout
+        return Run(host, feed, start(host, feed).result())
     errors = []
     for candidate in candidates(feed, lead.profile, host.profile):
         try:

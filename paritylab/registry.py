@@ -37,6 +37,10 @@ class Adapter:
             raise ParityError(f"The {self.name} adapter has no support for '{part}'.")
         return import_module(f"{self.package}.{part}")
 
+    @property
+    def installed(self) -> bool:
+        return all(map(find_spec, self.requires))
+
     def check_installed(self) -> None:
         require(*self.requires, extra=self.name)
 
@@ -95,7 +99,7 @@ def adapter_for(model: object) -> Adapter:
             f"A {type(model).__name__} is not a model. Pass a model of one of these frameworks, "
             f"or a function: {', '.join(adapters())}."
         )
-    used = list(referenced(model).values())
+    used = sorted(referenced(model).values(), key=lambda thing: hasattr(thing, "shape"))
     imported = {m.__name__.partition(".")[0] for m in used if isinstance(m, ModuleType)}
     by_import = (each for each in adapters().values() if imported & set(each.modules))
     fallback = (each for each in adapters().values() if each.runs_functions)

@@ -7,6 +7,7 @@ import traceback
 import typer
 
 from paritylab.cli.diff import diff
+from paritylab.cli.record import record
 from paritylab.cli.show import show
 from paritylab.errors import ParityError
 
@@ -17,7 +18,11 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (diff, show):
+for command in (
+    diff,
+    record,
+    show,
+):
     app.command()(command)
 
 

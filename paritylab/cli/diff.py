@@ -92,7 +92,16 @@ def diff(
     config = load_config(Path.cwd())
     own_rules = parse_tolerances(read_table(tolerances), str(tolerances)) if tolerances else ()
     options = Options(
-        setup=Setup(model, weights, classes, seed, tuple(inject or ()), device, timeout),
+        setup=Setup(
+            model,
+            weights,
+            classes,
+            seed,
+            tuple(inject or ()),
+            device,
+            timeout,
+            bare=not (loss_a or optimizer_a),
+        ),
         inputs=input,
         inputs_b=input_b,
         shape=common.parse_shape(shape),

@@ -67,7 +67,10 @@ def _to_numpy(leaf: Any) -> Any:
     if not hasattr(leaf, "shape"):
         return leaf
     adapter = adapter_of(leaf)
-    return np.array(adapter.part("side").TENSORS.read(leaf) if adapter else leaf, order="C")
+    return np.array(
+        adapter.part("side").TENSORS.read(leaf) if adapter and adapter.installed else leaf,
+        order="C",
+    )
 
 
 def describe(feed: Feed) -> str:

@@ -4,6 +4,7 @@ They run the NumPy models, isolate layers when no side is live, and prove causes
 docstring defines its kind's settings and weights, which is what an adapter must produce.
 """
 
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -47,6 +48,14 @@ def computable(op: Op) -> bool:
     """Whether `evaluate` can run the op. A trace saved without weights marks them `withheld`."""
     random = op.kind == "dropout" and op.settings["active"]
     return op.kind in _KINDS and not random and not op.settings.get("withheld")
+
+
+def missing(op: Op) -> list[str]:
+    """The settings and weights that the op's kind requires and that it lacks."""
+    parameters = inspect.signature(_KINDS[op.kind]).parameters.values() if op.kind in _KINDS else ()
+    required = [p.name for p in parameters if p.kind is p.KEYWORD_ONLY and p.default is p.empty]
+    required += ["active"] * (op.kind == "dropout")
+    return [name for name in required if name not in op.settings and name not in op.weights]
 
 
 def evaluate(op: Op, inputs: Sequence[Array], dtype: Any = np.float64) -> tuple[Array, ...]:

@@ -60,6 +60,8 @@ class Profile:
     sees_every_op: bool = False  # no code between its layers escapes the tape
     feed: Feed | None = None  # the input that a recording was made on
     optional: tuple[str, ...] = ()  # the names of the inputs that have defaults
+    replayable: float = 0.0  # of a recording: the share of its calls that the reference ops can run
+    ships_optimised: bool = False  # its runtime rewrites the model, which recording prevents
 
 
 class Stop(BaseException):
@@ -79,6 +81,10 @@ class Side(ABC):
     def prepare(self, text: Sequence[str], image: Path | None) -> Feed | None:
         """The input that the model's own tokenizer or processor makes, if it has one."""
         return None
+
+    def shipped(self, feed: Feed) -> dict[str, Array]:
+        """With `ships_optimised`: the rewritten model's outputs, by their keys in the trace."""
+        return {}
 
     def move_to(self, device: str) -> None:
         if device != "cpu":

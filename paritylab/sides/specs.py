@@ -25,6 +25,7 @@ class Setup:
     injections: tuple[str, ...] = ()
     device: str | None = None
     timeout: float | None = None
+    bare: bool = False  # a built-in model's worker will load none of the user's code
 
 
 class Spec(ABC):
@@ -68,6 +69,8 @@ class BuiltIn(Spec):
         model_family(self.model).prepare(self.setup, folder)
 
     def preload(self) -> None:
+        if self.adapter.has("startup") and self.setup.bare:
+            self.adapter.part("startup").import_sparingly()
         self.adapter.part(model_family(self.model).PART)
 
     def load(self, folder: Path) -> Side:
@@ -135,12 +138,16 @@ def parse_side(side: Any, setup: Setup) -> Spec:
 
 def _parse_text(text: str, setup: Setup) -> Spec:
     known = adapters()
-    if text in known:
+    if text in known and known[text].has("side"):
         if setup.model is None:
             raise ParityError(f"The side '{text}' needs a built-in MODEL, such as resnet18.")
         model_family(setup.model).check(setup)
         known[text].check_installed()
         return BuiltIn(text, known[text], setup.model, setup)
+    from paritylab.traces.specs import parse_recorded  # which builds on this module
+
+    if recorded := parse_recorded(text, setup):
+        return recorded
     prefix, colon, _ = text.partition(":")
     path = Path(text)
     for adapter in known.values():

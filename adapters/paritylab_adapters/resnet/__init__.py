@@ -7,12 +7,13 @@ from pathlib import Path
 
 from paritylab.sides.specs import Setup
 from paritylab.store import Store
-from paritylab_adapters.resnet.blueprint import DEPTHS, Blueprint, describe
+from paritylab_adapters.resnet.blueprint import DEPTHS, Blueprint, describe, input_spec
 from paritylab_adapters.resnet.injections import inject
 from paritylab_adapters.resnet.weights import load_weights, seeded_weights
 
 MODELS = tuple(DEPTHS)
 PART = "resnet"
+INPUT = input_spec("NCHW")  # what an exec: program is given
 _WEIGHTS = "resnet.weights"
 
 

@@ -1,4 +1,4 @@
-"""Published models: `timm:NAME`."""
+"""Published models: `timm:NAME` and `hf:ID`."""
 
 from paritylab.errors import ParityError, suggest
 from paritylab.sides.base import Side
@@ -7,12 +7,20 @@ from paritylab_adapters.torch.side import TorchSide
 
 
 def load(text: str, setup: Setup) -> Side:
+    prefix, _, name = text.partition(":")
+    if prefix == "hf":
+        from paritylab_adapters.torch import hub
+
+        return hub.load(name)
+    return _from_timm(name.removeprefix("timm/"))
+
+
+def _from_timm(name: str) -> Side:
     import timm
 
-    name = text.partition(":")[2].removeprefix("timm/")
     if not timm.is_model(name):
         raise ParityError(f"timm has no model '{name}'. {suggest(name, timm.list_models())}")
     try:
         return TorchSide(timm.create_model(name, pretrained=True).eval())
     except Exception as error:  # timm passes on the hub client's errors
-        raise ParityError(f"Cannot load {text}: {error}") from None
+        raise ParityError(f"Cannot load timm:{name}: {error}") from None

@@ -1,0 +1,224 @@
+"""Mistakes inside an attention, proven from what enters it and what leaves it.
+
+The code between the projections is rarely one op, and is often hidden, so it cannot be edited and
+replayed as other causes do. Instead the form that reproduces our context is found, and then the
+fewest changes to it that reproduce theirs.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from paritylab.arrays import Array, is_float
+from paritylab.diagnose.causes.attention_forms import Form, Projections
+from paritylab.diagnose.causes.attention_search import Observation, identify, nearest
+from paritylab.diagnose.causes.attention_sites import Layout, Site, downstream, find_sites
+from paritylab.diagnose.causes.attention_words import describe
+from paritylab.diagnose.findings import oriented
+from paritylab.errors import RunError
+from paritylab.graph import Call, Trace
+from paritylab.isolate.links import Isolation, Link
+from paritylab.ops import computable, evaluate
+from paritylab.report.model import Finding
+from paritylab.sides.base import Side, Stop
+from paritylab.sides.hosts import Host
+
+
+@dataclass(frozen=True)
+class _Solved:
+    ours: Form
+    theirs: Form
+    end: Link  # where their result was read
+    error: float
+
+
+def explain_attention(
+    host: Host,
+    isolation: Isolation,
+    faults: Mapping[str, Finding],
+    earlier: Sequence[Isolation] = (),
+) -> dict[str, Finding]:
+    """Better findings for the faults that lie in an attention. `earlier` are decoding steps."""
+    ours = isolation.plan.ours
+    suspected = [
+        (site, ends)
+        for site in (find_sites(ours) if faults else ())
+        if (ends := _ends(isolation, site, faults))
+        and not faults.keys().isdisjoint({*site.inside, ends[0].key})
+    ]
+    contexts = _our_contexts(host, isolation, [site for site, _ in suspected])
+    found: dict[str, Finding] = {}
+    for site, ends in suspected:
+        inside = [key for key in faults if key in site.inside and key not in found]
+        if site.context not in contexts or not (inside or ends[0].key in faults):
+            continue
+        if solved := _solve(isolation, site, contexts[site.context], ends, earlier):
+            keys = [*inside, *({solved.end.key} & faults.keys())]
+            if keys and (finding := _worded(isolation, site, solved, keys[0], faults[keys[0]])):
+                found |= dict.fromkeys(keys, finding)
+    return found
+
+
+def _ends(isolation: Isolation, site: Site, faults: Mapping[str, Finding]) -> list[Link]:
+    """Pairs that show their result: at the context, or, as in a dump, only after its projection."""
+    trace, links = isolation.plan.ours, isolation.links
+    later = downstream(trace.calls, set(site.output.outputs))
+    after = next((link for key, link in links.items() if key in later), None)
+    context = links.get(site.context)
+    if context and after and not {context.key, after.key} <= faults.keys():
+        after = None  # else their context may have been read in the wrong layout
+    return [link for link in (after, context) if link]
+
+
+def _our_contexts(host: Host, isolation: Isolation, sites: Sequence[Site]) -> dict[str, Array]:
+    """Each site's context when nothing inside it is replaced by a different value of theirs."""
+    plan, links = isolation.plan, isolation.links
+    found, disturbed = {}, []
+    for site in sites:
+        if _is_stuck(isolation, site):
+            found[site.context] = plan.ours.load(site.context)
+        elif any(not links[key].passed for key in links.keys() & site.inside - {site.context}):
+            disturbed.append(site)
+        elif site.context in isolation.seen:
+            found[site.context] = np.asarray(isolation.seen[site.context])
+    return found | (host.submit(_run_whole, isolation, disturbed).result() if disturbed else {})
+
+
+def _is_stuck(isolation: Isolation, site: Site) -> bool:
+    """Whether our side is a recording that cannot run this site on other values."""
+    plan = isolation.plan
+    return any(plan.ours.producer[key].name in plan.stuck for key in site.inside)
+
+
+def _run_whole(side: Side, isolation: Isolation, sites: Sequence[Site]) -> dict[str, Array]:
+    inside = {key for site in sites for key in site.inside}
+    wanted = {site.context for site in sites}
+    found: dict[str, Array] = {}
+
+    def visit(key: str, ours: Array) -> Array | None:
+        if key in wanted:
+            found[key] = ours.copy()
+            if len(found) == len(wanted):
+                raise Stop
+        link = isolation.links.get(key)
+        return isolation.substitute(link, ours) if link and key not in inside else None
+
+    with suppress(RunError):  # our own values may not fit theirs
+        side.rerun(isolation.plan.feed, visit)
+    return found
+
+
+def _solve(
+    isolation: Isolation,
+    site: Site,
+    context: Array,
+    ends: Sequence[Link],
+    earlier: Sequence[Isolation],
+) -> _Solved | None:
+    trace = isolation.plan.ours
+    our_value = trace.load if _is_stuck(isolation, site) else isolation.passed_on
+    unit = max(link.unit for link in ends)
+
+    def observe(
+        layout: Layout, steps: Sequence[Isolation], value: Callable[[str], Array], result: Array
+    ) -> Observation:
+        parts = site.parts(value, layout)
+        before = [site.parts(step.passed_on, layout) for step in steps]
+        cached = tuple(
+            np.concatenate([part[:, :0], *(each[index] for each in before)], 1)
+            for index, part in enumerate(parts)
+        )
+        keys = layout.batch, cached[1].shape[1] + parts[1].shape[1]
+        masks = tuple(mask for mask in _masks(isolation) if mask.shape == keys)
+        rows = layout.read(context, site.width).shape[:2]
+        counted = next((~m for m in isolation.plan.masks if m.shape == rows), np.ones(rows, bool))
+        result = layout.read(result, result.size // counted.size)
+        return Observation(Projections(parts, cached, masks), result, counted, unit)
+
+    # An encoder that runs again at each step has no cache.
+    for steps in (earlier, ()) if earlier else ((),):
+        readings = {}
+        for layout in site.layouts(trace):
+            with suppress(ValueError, KeyError):  # the shapes or the earlier steps do not fit
+                readings[layout] = observe(layout, steps, our_value, context)
+        if not (identified := identify(list(readings.values()))):
+            continue
+        layout, ours = list(readings)[identified[0]], identified[1]
+        for end in ends:
+            with suppress(ValueError):
+                seen = observe(layout, steps, isolation.passed_on, isolation.recorded(end))
+                if end.key != site.context:
+                    seen = replace(seen, tail=_tail(isolation, site, layout, end))
+                if theirs := nearest(ours, seen):
+                    return _Solved(ours, theirs, end, seen.error(theirs))
+    return None
+
+
+def _masks(isolation: Isolation) -> Iterator[Array]:
+    """The padding masks, or else the one that a model may derive from tokens that are 0."""
+    plan = isolation.plan
+    yield from plan.masks
+    for call in () if plan.masks else plan.ours.of_kind("input"):
+        value = plan.ours.values[call.outputs[0]]
+        if not is_float(value.dtype) and (hidden := np.asarray(value.data) == 0).any():
+            yield hidden
+
+
+def _tail(isolation: Isolation, site: Site, layout: Layout, end: Link) -> Callable[[Array], Array]:
+    """Our calls from the context to a later pair, as a function."""
+    step = isolation.our_step(end)
+    changed = downstream(step, {site.context})
+    calls = [call for call in step if changed.intersection(call.inputs)]
+    if not all(computable(call.op) for call in calls):
+        raise ValueError("the reference ops cannot run these calls")
+    fixed = {k: isolation.passed_on(k) for call in calls for k in call.inputs if k not in changed}
+    shape = isolation.plan.ours.values[site.context].shape
+
+    def run(context: Array) -> Array:
+        values = {**fixed, site.context: layout.write(context, shape)}
+        for call in calls:
+            values.update(zip(call.outputs, evaluate(call.op, [values[k] for k in call.inputs])))
+        result = values[end.key]
+        return layout.read(result, result.size // (context.size // site.width))
+
+    return run
+
+
+def _worded(
+    isolation: Isolation, site: Site, solved: _Solved, key: str, located: Finding
+) -> Finding | None:
+    plan, links = isolation.plan, isolation.links
+    if plan.ours.producer[key].parent and key not in downstream(plan.ours.calls, set(site.entries)):
+        # The fault is in a table of positions or a mask, which several attentions may share.
+        a, b = oriented(plan, plan.ours.producer[key], plan.theirs.producer[links[key].partner])
+        place = replace(located, layer=a.layer, layer_b=b.layer, source=b.source)
+    else:
+        last = site.projections[-1].outputs[0]
+        ours = _module(plan.ours, plan.ours.producer[last], plan.ours.producer[site.context])
+        ends = [link.partner for link in (links.get(last), solved.end) if link]
+        theirs = _module(plan.theirs, *map(plan.theirs.producer.__getitem__, ends))
+        layer, layer_b = oriented(plan, ours, theirs if len(ends) == 2 else None)
+        place = replace(located, layer=layer or located.layer, layer_b=layer_b or located.layer_b)
+    blank = partial(Finding, place.layer, place.layer_b, source=place.source, error=place.error)
+    findings = [
+        blank(
+            cause,
+            cause != "unknown",
+            *values,
+            fix=f"Change B so that it {clauses[0]}.",
+            explanation="A {}. B {}.".format(*clauses),
+            proof=solved.error,
+        )
+        for cause, values, clauses in describe(*oriented(plan, solved.ours, solved.theirs))
+    ]
+    return replace(findings[0], further=tuple(findings[1:])) if findings else None
+
+
+def _module(trace: Trace, *calls: Call) -> str | None:
+    """The innermost module around all these calls."""
+    first, *others = map(trace.ancestry, calls)
+    shared = (name for name in first if all(name in other for other in others))
+    return next((name for name in shared if trace.scopes[name].outputs), None)

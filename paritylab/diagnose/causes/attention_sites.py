@@ -1,0 +1,155 @@
+"""Find what may be an attention in a trace: dense layers that feed another through other code.
+
+Names and op kinds say little when that code is hidden, so this only proposes. A site counts once a
+form reproduces its context.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from paritylab.align.nodes import origin, weight_size
+from paritylab.arrays import Array
+from paritylab.graph import LEARNED, Call, Trace
+
+_MIXING = ("attention", "matmul", "opaque", "softmax")
+
+
+@dataclass(frozen=True)
+class Layout:
+    batch: int
+    sequence_first: bool
+
+    def read(self, array: Array, width: int) -> Array:
+        """As [batch, positions, features]."""
+        if self.sequence_first:
+            return array.reshape(-1, self.batch, width).swapaxes(0, 1)
+        return array.reshape(self.batch, -1, width)
+
+    def write(self, array: Array, shape: Sequence[int]) -> Array:
+        return (array.swapaxes(0, 1) if self.sequence_first else array).reshape(shape)
+
+
+@dataclass(frozen=True)
+class Site:
+    projections: tuple[Call, ...]  # Q, K and V; or Q and KV; or one for all
+    norms: tuple[str, ...]  # the queries and keys after a norm of their own, if they have one
+    output: Call  # the projection that takes the context
+    context: str
+    inside: frozenset[str]  # values on the way, with the position tables and masks that they use
+
+    @property
+    def entries(self) -> list[str]:
+        return [*(call.outputs[0] for call in self.projections), *self.norms]
+
+    @property
+    def width(self) -> int:
+        return self.output.op.weights["weight"].shape[1]
+
+    def layouts(self, trace: Trace) -> list[Layout]:
+        first = self.projections[0]
+        shape = trace.values[first.outputs[0]].shape
+        rows = shape[: -len(first.op.settings.get("out_shape") or [0])]
+        if len(rows) > 1:
+            found = [Layout(rows[0], False), Layout(rows[1], True)]
+        else:
+            inputs = [trace.values[call.outputs[0]].shape for call in trace.of_kind("input")]
+            batches = [*(size for shape in inputs for size in shape[:2]), 1]
+            found = [Layout(size, flip) for size in batches for flip in (False, True)]
+        total = np.prod(rows)
+        return [
+            layout
+            for layout in dict.fromkeys(found)
+            if total % layout.batch == 0 and not (layout.sequence_first and layout.batch == 1)
+        ]
+
+    def parts(self, value: Callable[[str], Array], layout: Layout) -> tuple[Array, ...]:
+        """The three parts, in the order in which they were computed."""
+        raw = [np.asarray(value(key), np.float64) for key in self.entries]
+        parts = [layout.read(x, _width(call)) for x, call in zip(raw, self.projections)]
+        if len(parts) == 1:
+            parts = np.split(parts[0], [self.width], -1)
+        if len(parts) == 2:
+            parts[1:] = np.split(parts[1], 2, -1)
+        for index, normed in enumerate(raw[len(self.projections) :]):
+            heads_first = normed.ndim == 4 and normed.shape[1] != parts[index].shape[1]
+            normed = normed.swapaxes(1, 2) if heads_first and not layout.sequence_first else normed
+            parts[index] = layout.read(normed, parts[index].shape[-1])
+        return tuple(parts)
+
+
+def find_sites(trace: Trace) -> Iterator[Site]:
+    denses = [call for call in trace.of_kind("dense") if "weight" in call.op.weights]
+    projected = {call.outputs[0] for call in denses}
+    learned = downstream(trace.calls, {k for c in trace.calls if _learns(c) for k in c.outputs})
+    for output in denses:
+        context = origin(trace, output.inputs[0])
+        if context in projected:
+            continue
+        calls = trace.segment(context, projected)
+        read = {key for call in calls for key in call.inputs}
+        reached = [call for call in denses if call.outputs[0] in read]
+        width = output.op.weights["weight"].shape[1]
+        options = (_by_role(reached[-count:]) for count in (3, 2, 1))
+        if not (projections := next((each for each in options if _fits(each, width)), None)):
+            continue
+        entries = {call.outputs[0] for call in projections}
+        norms = _norms(trace, calls, downstream(calls, entries))
+        before = {k for key in norms for c in trace.segment(key, projected) for k in c.outputs}
+        between = downstream(calls, entries) - entries - before
+        tables = {k for c in calls if c.op.kind != "input" for k in c.outputs} - learned
+        if any(trace.producer[key].op.kind in _MIXING for key in between):
+            yield Site(projections, norms, output, context, frozenset(between | tables))
+
+
+def downstream(calls: Sequence[Call], starts: set[str]) -> set[str]:
+    """These values, and all that the calls compute from them."""
+    found = set(starts)
+    for call in calls:
+        if found.intersection(call.inputs):
+            found.update(call.outputs)
+    return found
+
+
+def _learns(call: Call) -> bool:
+    return call.op.kind in LEARNED
+
+
+def _width(call: Call) -> int:
+    return call.op.weights["weight"].shape[0]
+
+
+def _by_role(calls: Sequence[Call]) -> tuple[Call, ...]:
+    """The likeliest order. The search for a form corrects it."""
+    initials = [call.layer.rpartition(".")[2].lower().lstrip("_w")[:1] for call in calls]
+    if sorted(initials) == ["k", "q", "v"]:
+        return tuple(calls[initials.index(letter)] for letter in "qkv")
+    return tuple(calls)
+
+
+def _fits(projections: Sequence[Call], context: int) -> bool:
+    widths = [_width(call) for call in projections]
+    if len(widths) == 3:
+        return any(context % width == 0 for width in widths) and len(set(widths)) < 3
+    shared, odd = divmod(sum(widths) - context, 2)
+    whole_queries = len(widths) == 1 or widths[:1] == [context]
+    return whole_queries and shared > 0 and not odd and context % shared == 0
+
+
+def _norms(trace: Trace, calls: Sequence[Call], between: set[str]) -> tuple[str, ...]:
+    """The outputs of exactly two norms, each an op or a module that scales by its own vector."""
+    found = [
+        call.outputs[0] if call.op.kind == "norm" else trace.scopes[call.layer].outputs[0]
+        for call in calls
+        if between.intersection(call.outputs)
+        and (
+            call.op.kind == "norm"
+            or (
+                call.layer == call.parent
+                and weight_size(call) > 1
+                and all(len(weight.shape) == 1 for weight in call.op.weights.values())
+            )
+        )
+    ]
+    return tuple(dict.fromkeys(found)) if len(set(found)) == 2 else ()

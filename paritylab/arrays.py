@@ -3,16 +3,15 @@
 import dataclasses
 import math
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from typing import Any, Protocol
 
-import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
 
-BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
 SAMPLE_SIZE = 4096
 
 
@@ -25,14 +24,29 @@ class Tensor(Protocol):
     def __array__(self) -> Array: ...
 
 
+def dtype_named(name: str) -> np.dtype[Any]:
+    """ml_dtypes takes most of a second to import, so it loads only for the types that it adds."""
+    if hasattr(np, name):
+        return np.dtype(name)
+    import ml_dtypes
+
+    return np.dtype(getattr(ml_dtypes, name, name))
+
+
 def is_float(dtype: str | np.dtype[Any]) -> bool:
     return "float" in (dtype if isinstance(dtype, str) else dtype.type.__name__)
 
 
+@cache
 def roundoff(dtype: str) -> float:
     """The unit roundoff: the largest relative error of rounding to this type."""
-    rounds = is_float(dtype) or "complex" in dtype
-    return float(ml_dtypes.finfo(np.dtype(dtype)).eps) / 2 if rounds else 0.0
+    if not (is_float(dtype) or "complex" in dtype):
+        return 0.0
+    if hasattr(np, dtype):
+        return float(np.finfo(dtype).eps) / 2
+    import ml_dtypes
+
+    return float(ml_dtypes.finfo(dtype_named(dtype)).eps) / 2
 
 
 def compact(dtype: str, shape: Sequence[int | None]) -> str:
@@ -79,3 +93,9 @@ def leaves(tree: Any) -> dict[str, Any]:
     found: dict[str, Any] = {}
     map_leaves(found.setdefault, tree)
     return found
+
+
+def __getattr__(name: str) -> Any:
+    if name == "BFLOAT16":
+        return dtype_named("bfloat16")
+    raise AttributeError(name)

@@ -7,10 +7,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-from safetensors import SafetensorError
-from safetensors.numpy import load_file
+from safetensors import SafetensorError, safe_open
 
-from paritylab.arrays import Array
+from paritylab.arrays import Array, dtype_named
 from paritylab.errors import ParityError, suggest
 from paritylab.files import readable
 
@@ -51,7 +50,11 @@ def read_arrays(path: Path) -> dict[str, Array]:
         path, "arrays of numbers", SafetensorError, zipfile.BadZipFile, MemoryError, TypeError
     ):
         if path.suffix.lower() == ".safetensors":
-            return load_file(path)
+            with safe_open(path, "numpy") as file:
+                names = file.keys()
+                if any(file.get_slice(name).get_dtype() == "BF16" for name in names):
+                    dtype_named("bfloat16")  # which NumPy knows only once it is registered
+                return {name: file.get_tensor(name) for name in names}
         loaded = np.load(path, allow_pickle=False)
         return {"input": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
 

@@ -9,11 +9,11 @@ import numpy as np
 
 from paritylab.align.nodes import composites
 from paritylab.align.views import View, declared_view, nearest_view, views
-from paritylab.arrays import Array, Tensor, is_float, sample
+from paritylab.arrays import Array, Tensor, is_float, roundoff, sample
 from paritylab.errors import RunError
 from paritylab.graph import LEARNED, Call, Value
 from paritylab.isolate.links import Link, Plan
-from paritylab.judge.budget import allowance, cheap_budget, unit_of
+from paritylab.judge.budget import HALF, allowance, cheap_budget, unit_of
 from paritylab.judge.masks import hidden_in
 from paritylab.judge.measure import Gap, measure
 from paritylab.judge.tolerances import rules_by_call
@@ -191,7 +191,7 @@ class _Substitution:
             ):
                 continue
             norm = _norm(ours) if norm is None else norm
-            half = 2 in (ours.dtype.itemsize, np.dtype(other.dtype).itemsize)
+            half = max(roundoff(value.dtype), roundoff(other.dtype)) >= HALF
             alike = math.isclose(norm, self.their_norm(partner), rel_tol=0.02 if half else 1e-4)
             if (alike or self.plan.masks) and (
                 views(other, value) or not declared_view(other, value)

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from paritylab.arrays import BFLOAT16, Array, Shape
+from paritylab.arrays import Array, Shape, dtype_named
 from paritylab.tape import Tensors
 
 
 def to_torch(array: Array) -> Any:
     """A tensor on the array's own memory, which must not be written."""
-    if array.dtype == BFLOAT16:
+    if array.dtype.type.__name__ == "bfloat16":
         return to_torch(array.view(np.int16)).view(torch.bfloat16)
     with warnings.catch_warnings(action="ignore"):  # that the array is read-only
         return torch.from_numpy(array)
@@ -33,7 +33,7 @@ class TorchTensors(Tensors):
             tensor = tensor.to_padded_tensor(0)
         tensor = tensor.to_dense().cpu()
         if tensor.dtype == torch.bfloat16:
-            return np.asarray(tensor.view(torch.int16).numpy()).view(BFLOAT16)
+            return np.asarray(tensor.view(torch.int16).numpy()).view(dtype_named("bfloat16"))
         if tensor.is_floating_point() and tensor.element_size() == 1:
             tensor = tensor.float()
         return np.asarray(tensor.numpy(force=True))

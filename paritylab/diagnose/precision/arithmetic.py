@@ -1,0 +1,86 @@
+"""The kinds of coarse arithmetic that hardware and frameworks use, as changes to an op."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+import numpy as np
+
+from paritylab.arrays import Array, is_float, roundoff
+from paritylab.graph import Call, Op
+
+PRODUCTS = ("attention", "conv", "conv_transpose", "dense", "matmul", "rnn")
+HALVES = ("float16", "bfloat16")
+_FACTORS = ("weight", "recurrent")
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    name: str
+    unit: float
+    narrow: Callable[[Array], Array]
+    inputs: bool  # whether it rounds them
+    weights: Literal["factors", "all"]  # the factors are the matrices of products
+    everywhere: bool = False  # it rounds around every op, and not only before products
+
+    def round(self, array: Array) -> Array:
+        with np.errstate(all="ignore"):
+            return self.narrow(array) if is_float(array.dtype) else array
+
+    def affects(self, call: Call) -> bool:
+        rounds_weights = self.weights == "all" and bool(call.op.weights)
+        return call.op.kind in PRODUCTS or rounds_weights or self.everywhere
+
+    def rewrite(self, call: Call, inputs: list[Array]) -> tuple[Op, list[Array]]:
+        weights = {
+            role: self.round(np.asarray(weight))
+            for role, weight in call.op.weights.items()
+            if role != "mask" and self._rounds_weight(call, role)
+        }
+        return call.op.with_weights(**weights), [
+            *map(self.round, inputs)
+        ] if self.inputs else inputs
+
+    def _rounds_weight(self, call: Call, role: str) -> bool:
+        is_factor = call.op.kind in PRODUCTS and role in _FACTORS
+        return self.weights == "all" or (self.weights == "factors" and is_factor)
+
+
+def cast(array: Array, dtype: str) -> Array:
+    return array.astype(dtype).astype(np.float32)
+
+
+def _tf32(array: Array, carry: int, to_even: bool = False) -> Array:
+    """Keep 10 bits of the mantissa, after adding `carry` to the 13 that go."""
+    bits = np.asarray(array, np.float32, order="C").view(np.uint32)
+    raised = bits + np.uint32(carry) + ((bits >> 13) & np.uint32(to_even))
+    return (raised & np.uint32(0xFFFFE000)).view(np.float32)
+
+
+def in_half(dtype: str, weights: Literal["factors", "all"]) -> Arithmetic:
+    """A model cast as a whole, or one under mixed precision, which keeps its norms' weights."""
+    return Arithmetic(dtype, roundoff(dtype), partial(cast, dtype=dtype), True, weights, True)
+
+
+def _with_half(dtype: str) -> list[Arithmetic]:
+    unit, narrow = roundoff(dtype), partial(cast, dtype=dtype)
+    return [
+        Arithmetic(dtype, unit, narrow, True, "factors"),
+        Arithmetic(f"{dtype} weights", unit, narrow, False, "all"),
+        Arithmetic(f"{dtype} weights", unit, narrow, False, "factors"),
+        in_half(dtype, "all"),
+        in_half(dtype, "factors"),
+    ]
+
+
+_TF32_ROUNDINGS = (
+    partial(_tf32, carry=0x1000),  # ties away from zero
+    partial(_tf32, carry=0xFFF, to_even=True),
+    partial(_tf32, carry=0),  # truncated
+)
+ARITHMETICS = (
+    *(Arithmetic("TF32", roundoff("float16"), each, True, "factors") for each in _TF32_ROUNDINGS),
+    *(arithmetic for dtype in HALVES for arithmetic in _with_half(dtype)),
+)
+"""The likeliest first."""

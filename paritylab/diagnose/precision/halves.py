@@ -1,0 +1,84 @@
+"""Find faults that are smaller than the rounding of a half-precision side.
+
+Most half-precision kernels compute in float32 and round once, so each of their results lies within
+half a step of the true one. A layer whose results do not may only round more often. But if one
+change to the layer puts every result back within half a step, that change is proven.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import ml_dtypes
+import numpy as np
+
+from paritylab.arrays import Array, roundoff
+from paritylab.diagnose.case import Case, Rewrite, Step
+from paritylab.diagnose.precision.arithmetic import HALVES, Arithmetic, in_half
+from paritylab.isolate.links import Isolation, Link
+from paritylab.judge.budget import SINGLE, Budget, allowance, cheap_budget
+from paritylab.judge.masks import hidden_in
+from paritylab.judge.measure import Gap, measure
+
+_FEWEST_ELEMENTS = 256  # fewer could fall within half a step by luck
+_MARGIN = 4  # over the cheap float32 budget, for cancellation
+_CLEARLY = 10  # budgets; a smaller excess is not worth explaining
+
+
+@dataclass(frozen=True)
+class RoundedCase(Case):
+    """Only the distance beyond their rounding counts as error."""
+
+    arithmetic: Arithmetic = field(kw_only=True)
+
+    @cached_property
+    def ours(self) -> Array:
+        return np.asarray(self.replay(self.step))
+
+    def replay(self, step: Step, rewrite: Rewrite | None = None) -> Array | None:
+        rounded = self.arithmetic.rewrite
+        return super().replay(step, rewrite or rounded)
+
+    def gap(self, result: Array | None) -> Gap:
+        if result is None or result.shape != self.theirs.shape:
+            return Gap(np.inf)
+        nearest = np.clip(result, *self._bounds)
+        hidden = hidden_in(result.shape, self.isolation.plan.masks)
+        return measure(result, nearest if hidden is None else np.where(hidden, result, nearest))
+
+    def budget_for(self, step: Step, result: Array, unit: float | None = None) -> Budget:
+        return self.budget
+
+    @cached_property
+    def _bounds(self) -> tuple[Array, Array]:
+        theirs, dtype = np.asarray(self.theirs, np.float64), self.arithmetic.name
+        smallest = float(ml_dtypes.finfo(np.dtype(dtype)).smallest_normal)
+        exponent = np.frexp(np.maximum(np.abs(theirs), smallest))[1]
+        half_step = np.ldexp(roundoff(dtype), exponent - 1)
+        return theirs - half_step, theirs + half_step
+
+
+def hidden_by_rounding(isolation: Isolation) -> Iterator[Case]:
+    """Steps that passed their half-precision budget, and may still hold a fault to prove."""
+    for link in list(isolation.links.values()):
+        value = isolation.plan.theirs.values[link.partner]
+        sharpens = value.dtype in HALVES and value.size >= _FEWEST_ELEMENTS
+        if sharpens and link.passed and link.gap.worst and link.isolated and not link.rule:
+            yield from _if_inexact(isolation, link, value.dtype)
+
+
+def _if_inexact(isolation: Isolation, link: Link, dtype: str) -> Iterator[Case]:
+    case = Case.of(isolation, link)
+    allowances = [allowance(call, isolation.plan.ours, SINGLE) for call in case.step]
+    if not (case.replayable and any(allowances)):
+        return
+    budget = cheap_budget(SINGLE, allowances).times(_MARGIN)
+    parts = (isolation, link, case.step, case.their_step, case.key, case.theirs, budget)
+    tried = []
+    for arithmetic in (in_half(dtype, "all"), in_half(dtype, "factors")):
+        rounded = RoundedCase(*parts, arithmetic=arithmetic)
+        error = rounded.gap(rounded.replay(case.step)).error
+        if not _CLEARLY * budget.error < error < np.inf:
+            return
+        tried.append((error, rounded))
+    yield min(tried, key=lambda each: each[0])[1]

@@ -1,23 +1,28 @@
 """One step that differs, and the means to try explanations on it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from paritylab.arrays import Array
-from paritylab.graph import Call, Op
+from paritylab.arrays import Array, Shape, roundoff
+from paritylab.diagnose import steps
+from paritylab.diagnose.steps import Step
+from paritylab.graph import Call, Op, Trace
 from paritylab.isolate.links import Isolation, Link
-from paritylab.judge.budget import Budget, jitter, jitter_sizes
+from paritylab.judge.budget import SINGLE, Budget, jitter, jitter_sizes
 from paritylab.judge.masks import hidden_in
 from paritylab.judge.measure import Gap, measure
 from paritylab.ops import computable, evaluate
 
-Step = tuple[Call, ...]
+__all__ = ["Case", "Describe", "Guess", "Rewrite", "Step"]
+
 Rewrite = Callable[[Call, list[Array]], tuple[Op, list[Array]]]
 """Changes an op or its inputs just before it runs, to imitate another kind of arithmetic."""
+Describe = Callable[[Op], tuple[Any, str]]
+"""Gives an op's value of the setting in question, and a clause that says what the op does."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,7 @@ class Guess:
     visible: bool = False  # their declared settings show it too
     ops: tuple[Op, Op] | None = None  # ours and theirs, if not `call` before and after
     fix: tuple[str, str] | None = None  # in no framework: for when B is ours, and theirs
+    loose: bool = False  # it rests on fitted numbers that no person would have typed
 
 
 @dataclass(frozen=True)
@@ -41,126 +47,158 @@ class Case:
     step: Step  # ours, with each padding layer folded into the layer that it serves
     their_step: Step  # likewise
     key: str  # the value at which our step ends
+    ours: Array  # what our step gives
     theirs: Array  # what they computed from the same inputs, in our layout
     budget: Budget
+    observed: Step  # our step as it ran, before any guess was taken up
+    paired: tuple[str, ...]  # our values that have a partner, in order
+    guessing: bool = True  # False while only the differences that can be read are tried
     loaded: dict[str, Array] = field(default_factory=dict, repr=False)
 
     @classmethod
     def of(cls, isolation: Isolation, link: Link) -> "Case":
-        steps = (
-            fold_padding(calls) for calls in (isolation.our_step(link), isolation.their_step(link))
-        )
+        step = steps.fold_padding(isolation.our_step(link))
+        their_step = steps.fold_padding(isolation.their_step(link))
+        ours = np.asarray(isolation.seen[link.key])
+        theirs = np.asarray(isolation.recorded(link), order="C")
         return cls(
-            isolation,
-            link,
-            next(steps),
-            next(steps),
-            link.key,
-            isolation.recorded(link),
-            link.budget,
-        )
+            isolation, link, step, their_step, link.key, ours, theirs, link.budget,
+            observed=step, paired=tuple(isolation.links), loaded={link.key: ours},
+        )  # fmt: skip
+
+    @property
+    def trace(self) -> Trace:
+        return self.isolation.plan.ours
 
     @cached_property
-    def ours(self) -> Array:
-        return np.asarray(self.isolation.seen[self.key])
+    def replayable(self) -> bool:
+        return all(computable(call.op) for call in self.step)
+
+    @cached_property
+    def distance(self) -> Gap:
+        """How much there is to explain."""
+        return self.gap(self.ours)
 
     def value(self, key: str) -> Array:
         """One of our values as it was in the isolation run: a step's input, or within a step."""
         if key not in self.loaded:
-            self.loaded[key] = self.isolation.passed_on(key)
+            self.loaded[key] = np.asarray(self.isolation.passed_on(key), order="C")
         return self.loaded[key]
+
+    def shape(self, key: str) -> Shape:
+        return self.value(key).shape
+
+    def channel_axis(self, key: str) -> int:
+        """Where the layout does not say, channels are taken to be last."""
+        layout = self.trace.values[key].layout or ""
+        return layout.index("C") if "C" in layout else len(self.shape(key)) - 1
 
     def calls(self, *kinds: str) -> Iterator[Call]:
         return (call for call in self.step if call.op.kind in kinds and computable(call.op))
 
     def counterpart(self, call: Call) -> Op | None:
         """Their op of the same kind in this step, if their settings can be read."""
-        return next((each.op for each in self.their_step if each.op.kind == call.op.kind), None)
+        partner = self.partner(call)
+        return partner.op if partner else None
+
+    def partner(self, call: Call) -> Call | None:
+        """Calls of one kind are matched from the steps' ends, which are known to correspond."""
+        ours, theirs = (
+            [each for each in reversed(step) if each.op.kind == call.op.kind]
+            for step in (self.step, self.their_step)
+        )
+        return next((other for each, other in zip(ours, theirs) if each.name == call.name), None)
+
+    def must_guess(self, call: Call) -> bool:
+        """Whether it is time to guess what they do in place of `call`, and cannot be read."""
+        return self.guessing and self.counterpart(call) is None
 
     def changed(self, call: Call, op: Op) -> Step:
-        return tuple(replace(each, op=op) if each.name == call.name else each for each in self.step)
+        return steps.changed(self.step, call, op)
+
+    def vary(
+        self, cause: str, call: Call, op: Op, describe: Describe, **marks: Any
+    ) -> Iterator[Guess]:
+        """The guess that they run `op` for `call`, unless the two are described alike."""
+        (ours, does), (theirs, they_do) = describe(call.op), describe(op)
+        if ours != theirs:
+            step = self.changed(call, op)
+            yield Guess(cause, call, step, (ours, theirs), (does, they_do), **marks)
+
+    def after(self, guess: Guess, result: Array) -> "Case":
+        """What is left to explain once a guess is taken up."""
+        return replace(self, step=guess.step, ours=result)
 
     def replay(self, step: Step, rewrite: Rewrite | None = None) -> Array | None:
-        """Run a step with the reference ops, or give None if they cannot run it.
+        """Run a step with the reference ops in float64, or give None if they cannot run it.
 
         An opaque call keeps its observed result, as long as nothing before it was changed.
         """
-        original = {call.name: call for call in self.step}
+        return self._run(step, np.float64, rewrite, shortcut=False)
+
+    def trial(self, step: Step, exact: bool = False) -> Array | None:
+        """A quick replay: of the changed calls alone and, unless `exact`, in float32."""
+        wide = exact or self.link.unit < SINGLE
+        return self._run(step, np.float64 if wide else np.float32, None, shortcut=True)
+
+    def _run(self, step: Step, dtype: Any, rewrite: Rewrite | None, shortcut: bool) -> Array | None:
+        original = {call.name: call for call in self.observed}
         values: dict[str, Array] = {}
         altered: set[str] = set()
         for call in step:
-            if call is not original.get(call.name) or altered.intersection(call.inputs):
-                altered.update(call.outputs)
-            if not computable(call.op):
-                if altered.intersection(call.outputs):
-                    return None
+            as_observed = call is original.get(call.name) and altered.isdisjoint(call.inputs)
+            if as_observed and (shortcut or not computable(call.op)):
                 continue
+            if not computable(call.op):
+                return None
+            if not as_observed:
+                altered.update(call.outputs)
             inputs = [values[key] if key in values else self.value(key) for key in call.inputs]
             op, inputs = rewrite(call, inputs) if rewrite else (call.op, inputs)
             try:
-                values.update(zip(call.outputs, evaluate(op, inputs)))
-            except (ValueError, IndexError):  # the change does not fit these shapes
+                values.update(zip(call.outputs, evaluate(op, inputs, dtype)))
+            except (ValueError, IndexError, TypeError):  # the change does not fit these shapes
                 return None
-        return values.get(self.key)
+        return values.get(self.key, self.value(self.key) if shortcut else None)
+
+    def residual(self, result: Array | None) -> Array | None:
+        """What a result lacks to be theirs, with zeros where the values mean nothing."""
+        if result is None or result.shape != self.theirs.shape:
+            return None
+        with np.errstate(all="ignore"):
+            lack: Array = self.theirs.astype(np.float64) - self._masked(result).astype(np.float64)
+        return np.where(np.isfinite(lack), lack, 0.0)
 
     def gap(self, result: Array | None) -> Gap:
         """How far a replayed result is from theirs."""
-        if result is None:
-            return Gap(np.inf)
+        return Gap(np.inf) if result is None else measure(self._masked(result), self.theirs)
+
+    def _masked(self, result: Array) -> Array:
         hidden = hidden_in(result.shape, self.isolation.plan.masks)
-        if hidden is not None and result.shape == self.theirs.shape:
-            result = np.where(hidden, self.theirs, result)
-        return measure(result, self.theirs)
+        if hidden is None or result.shape != self.theirs.shape:
+            return result
+        return np.where(hidden, self.theirs, result)
+
+    def alike(self, ours: Array, theirs: Array) -> bool:
+        """Whether two weights are the same but for a cast."""
+        coarsest = max(self.link.unit, SINGLE, *(roundoff(w.dtype.name) for w in (ours, theirs)))
+        return measure(ours, theirs).error <= 2 * coarsest
 
     def budget_for(self, step: Step, result: Array, unit: float | None = None) -> Budget:
         """The cheap budget, widened by how far rounding can move this step's result."""
-        sizes = jitter_sizes(self.step, self.isolation.plan.ours, unit or self.link.unit)
-        usual, rng = max(sizes.values()), np.random.default_rng(0)
+        unit = unit or self.link.unit
+        sizes = jitter_sizes(self.observed, self.trace, unit)
+        usual, rng = max(sizes.values(), default=unit), np.random.default_rng(0)
 
         def shake(call: Call, inputs: list[Array]) -> tuple[Op, list[Array]]:
             size = sizes.get(call.outputs[0], usual)
             small = {
-                r: w
-                for r, w in call.op.weights.items()
-                if len(w.shape) < 2 or call.op.kind == "rnn"
+                role: jitter(np.asarray(weight), size / 2, rng)
+                for role, weight in call.op.weights.items()
+                if len(weight.shape) < 2 or call.op.kind == "rnn"
             }
-            weights = {role: jitter(np.asarray(w), size / 2, rng) for role, w in small.items()}
             shaken = [jitter(x, sizes.get(key, usual), rng) for key, x in zip(call.inputs, inputs)]
-            return call.op.with_weights(**weights), shaken
+            return call.op.with_weights(**small), shaken
 
         moved = self.replay(step, shake)
         return self.budget if moved is None else self.budget.widened(measure(moved, result))
-
-    @cached_property
-    def replayable(self) -> bool:
-        return all(computable(call.op) for call in self.step)
-
-
-def fold_padding(calls: Sequence[Call]) -> Step:
-    """Merge each padding call into the convolution or pool that alone reads it."""
-    folded = {call.name: call for call in calls}
-    for pad in (call for call in calls if call.op.kind == "pad"):
-        readers = [call for call in calls if pad.outputs[0] in call.inputs]
-        if len(readers) == 1 and (op := _with_padding(readers[0].op, pad.op)):
-            folded[readers[0].name] = replace(readers[0], op=op, inputs=pad.inputs)
-            del folded[pad.name]
-    return tuple(folded.values())
-
-
-def _with_padding(op: Op, pad: Op) -> Op | None:
-    if op.kind not in ("conv", "pool"):
-        return None
-    widths = [tuple(pair) for pair in pad.settings["padding"]]
-    channel = widths.pop(-1 if op.settings.get("channels_last") else 1)
-    mode, value = pad.settings.get("mode", "constant"), pad.settings.get("value", 0.0)
-    mixes_fills = np.any(op.settings["padding"]) and (op.kind, mode, value) != (
-        "conv",
-        "constant",
-        0,
-    )
-    if any(channel) or any(widths[0]) or mixes_fills:
-        return None
-    padding = tuple(map(tuple, np.add(widths[1:], op.settings["padding"]).tolist()))
-    return op.with_settings(
-        padding=padding, pad_mode=mode, pad_value=None if value == -np.inf else value
-    )

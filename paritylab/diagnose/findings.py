@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from paritylab.diagnose.case import Case, Guess
 from paritylab.diagnose.search import Proof
-from paritylab.graph import LEARNED, Call, Trace
+from paritylab.graph import LEARNED, Call, Op, Trace
 from paritylab.isolate.links import Plan
 from paritylab.registry import adapters
 from paritylab.report.model import Finding
@@ -35,45 +35,58 @@ def located(case: Case, cause: str, ours: Call | None = None) -> Finding:
     """A finding that so far says only where it is."""
     plan, link = case.isolation.plan, case.link
     ours = ours or main_call(plan.ours, case.step, link.key)
-    alike = (call for call in case.their_step if call.op.kind == ours.op.kind != "output")
-    theirs = next(alike, None) or main_call(plan.theirs, case.their_step, link.partner)
-    a, b = oriented(plan, ours, theirs)
+    theirs = case.partner(ours) if ours.op.kind != "output" else None
+    if cause == "preprocessing":
+        theirs = next(iter(plan.theirs.of_kind("input")), None) if not plan.ours_is_a else theirs
+    a, b = oriented(plan, ours, theirs or main_call(plan.theirs, case.their_step, link.partner))
     return Finding(
         a.layer, b.layer, cause, False, source=b.source, error=link.gap.error, certain=link.isolated
     )
 
 
-def proven(case: Case, proof: Proof) -> Finding:
-    first, *rest = (_worded(case, guess, proof) for guess in proof.guesses)
+def proven(proof: Proof) -> Finding:
+    first, *rest = (_worded(proof, guess) for guess in proof.guesses)
     return replace(first, further=tuple(rest))
 
 
-def unknown(case: Case) -> Finding:
-    shapes = oriented(case.isolation.plan, case.ours.shape, case.theirs.shape)
-    text = (
-        "The shapes differ: {} in A and {} in B.".format(*shapes) if shapes[0] != shapes[1] else ""
-    )
-    return replace(located(case, "unknown"), explanation=text)
+def fix_in_b(plan: Plan, cause: str, wanted: Op, found: Op) -> str | None:
+    """A line of B's own code, if its adapter knows one."""
+    adapter = adapters().get(oriented(plan, plan.ours, plan.theirs)[1].framework)
+    if not adapter or not adapter.has("fixes"):
+        return None
+    code: str | None = adapter.part("fixes").fix(cause, wanted, found)
+    return code
 
 
-def _worded(case: Case, guess: Guess, proof: Proof) -> Finding:
+def _worded(proof: Proof, guess: Guess) -> Finding:
+    case = proof.case
     plan = case.isolation.plan
     a, b = oriented(plan, *guess.values)
-    changed = next((call.op for call in guess.step if call.name == guess.call.name), guess.call.op)
-    wanted, found = oriented(plan, guess.call.op, changed)
-    adapter = adapters().get(oriented(plan, plan.ours, plan.theirs)[1].framework)
-    fix = (
-        adapter.part("fixes").fix(guess.cause, wanted, found)
-        if adapter and adapter.has("fixes")
-        else None
-    )
     clause_a, clause_b = oriented(plan, *guess.clauses)
+    plain = oriented(plan, *guess.fix)[1] if guess.fix else f"Change B so that it {clause_a}."
+    wanted, found = (_in_layout_of_b(case, op) for op in oriented(plan, *_ops(proof, guess)))
     return replace(
         located(case, guess.cause, guess.call),
         confirmed=True,
         a=a,
         b=b,
-        fix=fix or f"Change B so that it {clause_a}.",
+        fix=fix_in_b(plan, guess.cause, wanted, found) or plain,
         explanation=f"A {clause_a}. B {clause_b}.",
         proof=proof.error,
     )
+
+
+def _ops(proof: Proof, guess: Guess) -> tuple[Op, Op]:
+    """The blamed op before all guesses and after them, so that no fix repeats another mistake."""
+    before, after = (
+        next((call.op for call in step if call.name == guess.call.name), guess.call.op)
+        for step in (proof.case.step, proof.guesses[-1].step)
+    )
+    return guess.ops or (before, after)
+
+
+def _in_layout_of_b(case: Case, op: Op) -> Op:
+    order, axes = case.link.view.order, op.settings.get("axes")
+    if not case.isolation.plan.ours_is_a or not axes or len(order) != case.ours.ndim:
+        return op
+    return op.with_settings(axes=tuple(sorted(order[axis % len(order)] for axis in axes)))

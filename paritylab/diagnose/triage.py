@@ -1,14 +1,24 @@
 """Sort the pairs that exceeded their cheap budget into rounding, notes and faults."""
 
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from paritylab.diagnose.case import Case
-from paritylab.diagnose.findings import located, main_call, oriented, proven, unknown
+from paritylab.diagnose.effect import Imitation, with_effects
+from paritylab.diagnose.findings import located, main_call, oriented, proven
+from paritylab.diagnose.hidden import hidden_differences
+from paritylab.diagnose.identify import identified
+from paritylab.diagnose.overflow import began_out_of_range, overflow
+from paritylab.diagnose.pattern import describe_pattern
+from paritylab.diagnose.picture import picture
 from paritylab.diagnose.precision import coarser_arithmetic
-from paritylab.diagnose.search import prove
+from paritylab.diagnose.reframe import mirrored, narrowed
+from paritylab.diagnose.search import prove, signature
+from paritylab.diagnose.steps import is_random
 from paritylab.isolate.links import Isolation, Link
 from paritylab.isolate.sensitivity import step_sensitivity
 from paritylab.isolate.spans import undone_spans
+from paritylab.ops import computable
 from paritylab.report.model import Finding
 from paritylab.sides.hosts import Host
 
@@ -22,40 +32,52 @@ class Outcome:
     faults: dict[str, Finding] = field(default_factory=dict)  # by our key
     notes: list[Finding] = field(default_factory=list)
     undone: set[str] = field(default_factory=set)
+    doubts: list[str] = field(default_factory=list)  # why some differences could not be judged
+    imitations: dict[str, Imitation] = field(default_factory=dict)  # of each fault
+    familiar: set[tuple[Any, ...]] = field(default_factory=set)  # the mistakes proven so far
 
 
 def triage(host: Host, isolation: Isolation) -> Outcome:
     """`host` runs our side."""
     links = dict(isolation.links)
-    outcome = Outcome(isolation := replace(isolation, links=links))
-    suspects = isolation.suspects
-    opaque = [
-        link for link in suspects if link.isolated and not Case.of(isolation, link).replayable
-    ]
+    outcome = Outcome(replace(isolation, links=links), notes=list(hidden_differences(isolation)))
+    isolation = outcome.isolation
+    opaque = [link for link in isolation.suspects if _needs_live_jitter(isolation, link)]
     moved = host.submit(step_sensitivity, isolation, opaque).result() if opaque else {}
     blamed: set[str] = set()
-    for link in suspects:
+    for link in isolation.suspects:
         case = Case.of(isolation, link)
         if blamed.intersection(call.name for call in case.step):
             continue  # an unpaired faulty value that reached here by a second path
+        if outcome.faults and began_out_of_range(case):
+            continue
         if link.key in moved:
             case = replace(case, budget=link.budget.widened(moved[link.key]))
         links[link.key] = _examine(case, outcome)
         if link.key in outcome.faults:
             blamed.update(call.name for call in case.step if not call.op.only_moves and call.inputs)
-    undoable = [key for key, fault in outcome.faults.items() if fault.cause not in _FINAL]
-    if undoable := [key for key in undoable if links[key].isolated and not links[key].rule]:
-        for span in host.submit(undone_spans, isolation, undoable).result():
-            first = [outcome.faults.pop(key, None) for key in span.members][0]  # noqa: RUF015
-            outcome.undone.update(span.members)
-            if first:
-                outcome.notes.append(_undone(first, isolation, links[span.end], span.error))
+    _clear_undone(host, outcome)
+    outcome.faults = with_effects(host, isolation, outcome.faults, outcome.imitations)
+    _split_by_layer(outcome.faults)
     return outcome
+
+
+def _needs_live_jitter(isolation: Isolation, link: Link) -> bool:
+    step = isolation.our_step(link)
+    replayable = all(computable(call.op) for call in step)
+    return link.isolated and not replayable and not any(map(is_random, step))
 
 
 def _examine(case: Case, outcome: Outcome) -> Link:
     """File the case in `outcome`, and give its link as finally judged."""
     link = case.link
+    if any(map(is_random, case.step)) and any(map(is_random, case.their_step)):
+        layer = located(case, "train-mode", next(filter(is_random, case.step))).layer
+        outcome.doubts.append(
+            f"Both sides drop values at random at '{layer}', so it cannot be judged. "
+            "Put both models in inference mode."
+        )
+        return link
     if not link.rule:
         # No amount of cancellation explains an error as large as the values themselves.
         result = case.replay(case.step) if link.gap.error < 0.5 and case.replayable else None
@@ -71,9 +93,46 @@ def _examine(case: Case, outcome: Outcome) -> Link:
                 replace(note, confirmed=True, a=a, b=b, explanation=text, proof=precision.error)
             )
             return replace(link, passed=True, rule=None, budget=budget.widened(link.gap))
-    proof = prove(case) if link.isolated and not case.budget.allows(link.gap) else None
-    outcome.faults[link.key] = proven(case, proof) if proof else unknown(case)
+    outcome.faults[link.key] = replace(_diagnose(case, outcome), error=link.gap.error)
     return link
+
+
+def _diagnose(whole: Case, outcome: Outcome) -> Finding:
+    key = whole.link.key
+    outcome.imitations[key] = Imitation.of(key, key, ())
+    if not whole.link.isolated or whole.budget.allows(whole.link.gap):
+        return _unknown(whole)
+    case = narrowed(whole)
+    mirror = mirrored(case)
+    views = [identified(view) for view in (case, mirror) if view]
+    if mirror:
+        views = [replace(a, their_step=b.step) for a, b in zip(views, views[::-1])]
+    proof = prove(views, outcome.familiar)
+    if not proof:
+        return overflow(case, mirror) or _unknown(case)
+    outcome.familiar.update(signature(proof.case, guess) for guess in proof.guesses)
+    if proof.case is views[0]:
+        outcome.imitations[key] = Imitation.of(key, case.key, proof.guesses[-1].step)
+    return replace(proven(proof), picture=picture(case))
+
+
+def _unknown(case: Case) -> Finding:
+    text = describe_pattern(case)
+    for side, step in zip("AB", oriented(case.isolation.plan, case.step, case.their_step)):
+        if any(map(is_random, step)):
+            text += f" {side}'s dropout is active here: put it in inference mode first."
+    return replace(located(case, "unknown"), explanation=text, picture=picture(case))
+
+
+def _clear_undone(host: Host, outcome: Outcome) -> None:
+    isolation, links = outcome.isolation, outcome.isolation.links
+    undoable = [key for key, fault in outcome.faults.items() if fault.cause not in _FINAL]
+    if undoable := [key for key in undoable if links[key].isolated and not links[key].rule]:
+        for span in host.submit(undone_spans, isolation, undoable).result():
+            first = [outcome.faults.pop(key, None) for key in span.members][0]  # noqa: RUF015
+            outcome.undone.update(span.members)
+            if first:
+                outcome.notes.append(_undone(first, isolation, links[span.end], span.error))
 
 
 def _undone(fault: Finding, isolation: Isolation, end: Link, error: float) -> Finding:
@@ -86,3 +145,13 @@ def _undone(fault: Finding, isolation: Isolation, end: Link, error: float) -> Fi
     return replace(
         fault, cause=cause, confirmed=True, fix="", explanation=text, further=(), picture=None
     )
+
+
+def _split_by_layer(faults: dict[str, Finding]) -> None:
+    """One step may span several layers, and a mistake in another of them is a fault of its own."""
+    for key, fault in list(faults.items()):
+        for other in fault.further:
+            if other.layer != fault.layer:
+                faults[f"{key} {other.layer} {other.cause}"] = replace(other, effect=fault.effect)
+        same = tuple(other for other in fault.further if other.layer == fault.layer)
+        faults[key] = replace(fault, further=same)

@@ -1,18 +1,257 @@
-"""How to write a fix in Keras."""
+"""How to write a fix in Keras. Steps are joined by ", then "; `...` keeps the other arguments."""
 
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from paritylab.diagnose.fitting import number
 from paritylab.graph import Op
+
+_NORMS = {"batch": "Batch", "layer": "Layer", "rms": "RMS", "group": "Group", "instance": "Group"}
+_CELLS = {"lstm": "LSTM", "gru": "GRU", "simple": "SimpleRNN"}
+_ACTIVATIONS = {
+    "linear": 'Activation("linear")',
+    "relu": "ReLU()",
+    "relu6": "ReLU(max_value=6)",
+    "prelu": "PReLU()",
+    "gelu_tanh": "Activation(lambda x: keras.activations.gelu(x, approximate=True))",
+    "gelu_quick": "Activation(lambda x: x * keras.ops.sigmoid(1.702 * x))",
+    "hard_swish": 'Activation("hard_silu")',
+}
 
 
 def fix(cause: str, wanted: Op, found: Op) -> str | None:
     """`wanted` is what A computes, and `found` what B does."""
-    if cause == "norm-eps":
-        layer = {"batch": "Batch", "layer": "Layer", "rms": "RMS"}.get(
-            wanted.settings["form"], "Group"
+    return _FIXES[cause](wanted, found) if cause in _FIXES else None
+
+
+def _short(values: Sequence[Any]) -> Any:
+    return values[0] if len(set(values)) == 1 else tuple(values)
+
+
+def _class(op: Op) -> str:
+    rank = len(op.settings.get("stride", ()))
+    if op.kind == "pool":
+        return f"{'Max' if op.settings['function'] == 'max' else 'Average'}Pooling{rank}D"
+    if op.kind == "conv" and op.settings.get("groups", 1) > 1 == op.weights["weight"].shape[1]:
+        return f"DepthwiseConv{rank}D"
+    if op.kind == "norm":
+        return f"{_NORMS[op.settings['form']]}Normalization"
+    names = {"conv": f"Conv{rank}D", "conv_transpose": f"Conv{rank}DTranspose"}
+    return names.get(op.kind) or _CELLS.get(op.settings.get("cell", ""), op.kind.capitalize())
+
+
+def _sliding(wanted: Op, found: Op) -> str | None:
+    """Keras layers pad "same" or not at all, so any other padding is a step of its own."""
+    settings, pairs = wanted.settings, [tuple(pair) for pair in wanted.settings["padding"]]
+    if wanted.kind == "pad":
+        return _pad(pairs, settings.get("mode", "constant"), settings.get("value", 0.0))
+    names = {"window": "pool_size", "stride": "strides", "dilation": "dilation_rate"}
+    changed = [name for name in names if settings.get(name) != found.settings.get(name)]
+    arguments = "".join(f"{names[name]}={_short(settings[name])}, " for name in changed)
+    layer = f"{_class(wanted)}(..., {arguments}padding={{}})"
+    valid, rank = layer.format('"valid"'), len(pairs)
+    if wanted.kind == "conv_transpose":
+        return _cropped(valid, pairs)
+    if wanted.kind == "pool" and "dilation" in changed:
+        return None
+    mode = settings.get("pad_mode", "constant")
+    value = settings.get("pad_value", None if wanted.kind == "pool" else 0.0)
+    if settings.get("ceil"):  # a last, partial window needs up to a stride less one more
+        pairs = [(a, b + step - 1) for (a, b), step in zip(pairs, settings["stride"])]
+        value = value if any(map(any, settings["padding"])) else None
+    if not any(map(any, pairs)):
+        return valid
+    if mode == "constant" and value == 0:
+        return f"ZeroPadding{rank}D({_amount(pairs)}), then {valid}"
+    widths = [(0, 0), *pairs, (0, 0)]
+    if mode == "constant" and value is None and settings["function"] == "mean":
+        if settings.get("same") or set(settings["stride"]) == {1}:
+            return layer.format('"same"')
+        return f"ZeroPadding{rank}D({_amount(pairs)}), then {valid}, divided by the same two layers applied to ones"
+    padding = _pad(widths, mode, value)
+    return padding and f"{padding}, then {valid}"
+
+
+def _amount(pairs: Sequence[tuple[int, ...]]) -> Any:
+    widths = {n for pair in pairs for n in pair}
+    return widths.pop() if len(widths) == 1 else pairs[0] if len(pairs) == 1 else tuple(pairs)
+
+
+def _cropped(layer: str, pairs: Sequence[tuple[int, ...]]) -> str:
+    extra = [max(-after, 0) for _, after in pairs]
+    layer = layer[:-1] + f", output_padding={_short(extra) if any(extra) else None})"
+    cuts = [(before, max(after, 0)) for before, after in pairs]
+    return f"{layer}, then Cropping{len(cuts)}D({_amount(cuts)})" if any(map(any, cuts)) else layer
+
+
+def _pad(widths: Sequence[tuple[int, ...]], mode: str, value: float | None) -> str | None:
+    if mode == "constant":
+        fill = 'float("-inf")' if value is None else number(value)
+        return f"keras.ops.pad(x, {list(widths)}, constant_values={fill})"
+    if mode == "edge" and max(map(max, widths)) == 1:
+        mode = "symmetric"  # the same thing, one pixel deep
+    known = mode in ("reflect", "symmetric")
+    return f'keras.ops.pad(x, {list(widths)}, mode="{mode}")' if known else None
+
+
+def _eps(wanted: Op, _: Op) -> str | None:
+    if wanted.kind != "norm":
+        return None
+    return f"{_class(wanted)}(epsilon={number(float(format(wanted.settings['eps'], '.7g')))})"
+
+
+def _formula(wanted: Op, _: Op) -> str | None:
+    plain = not any(map(wanted.settings.get, ("eps_outside", "unbiased", "weight_offset")))
+    if not plain:
+        return None
+    return f"{_class(wanted)}(..., epsilon={number(wanted.settings['eps'])}), with A's weights as they are"
+
+
+def _mode(wanted: Op, _: Op) -> str:
+    training = wanted.settings.get("active") or not wanted.settings.get("running", True)
+    advice = ", or put A in inference mode" if training else ""
+    return f"layer(x, training={bool(training)}){advice}"
+
+
+def _activation(wanted: Op, found: Op) -> str | None:
+    settings = wanted.settings
+    name = settings.get("function", "linear")
+    if wanted.kind == "rnn":
+        gates = settings.get("gate_function", "sigmoid")
+        gated = f', recurrent_activation="{gates}"' * (settings["cell"] != "simple")
+        return f'{_class(wanted)}(..., activation="{settings.get("function", "tanh")}"{gated})'
+    if wanted.kind == "softmax":
+        return _axis(wanted, found)
+    if name == "leaky_relu":
+        return f"LeakyReLU(negative_slope={number(settings.get('slope', 0.01))})"
+    if name in ("elu", "celu"):
+        return f"Activation(lambda x: keras.activations.{name}(x, alpha={number(settings.get('alpha', 1.0))}))"
+    if name == "clip":
+        return f"Activation(lambda x: keras.ops.clip(x, {settings.get('low')}, {settings.get('high')}))"
+    if abs(settings.get("slope", 1 / 6) - 1 / 6) > 1e-6:
+        gate = f"keras.ops.clip({number(settings['slope'])} * x + 0.5, 0, 1)"
+        return f"Activation(lambda x: {'x * ' * (name == 'hard_swish')}{gate})"
+    return _ACTIVATIONS.get(name, f'Activation("{name}")')
+
+
+def _axis(wanted: Op, _: Op) -> str | None:
+    if "axes" not in wanted.settings:
+        return None
+    settings, axes = wanted.settings, list(wanted.settings["axes"])
+    axis = axes[0] if len(axes) == 1 else axes
+    if wanted.kind == "reduce":
+        return f"keras.ops.{settings['function']}(x, axis={axis}, keepdims={settings.get('keepdims', False)})"
+    if wanted.kind == "softmax":
+        return (
+            f"keras.ops.log_softmax(x, axis={axis})"
+            if settings.get("log")
+            else f"Softmax(axis={axis})"
         )
-        return f"{layer}Normalization(epsilon={wanted.settings['eps']:g})".replace("e-0", "e-")
-    if cause == "padding":
-        padding = wanted.settings["padding"]
-        amount = padding[0][0] if len({n for pair in padding for n in pair}) == 1 else padding
-        layer = "Conv" if wanted.kind == "conv" else "MaxPooling"
-        return f'ZeroPadding{len(padding)}D({amount}), then {layer}{len(padding)}D(..., padding="valid")'
-    return None
+    groups = {"group": f"groups={settings.get('groups')}, ", "instance": "groups=-1, "}
+    return f"{_class(wanted)}(..., {groups.get(settings['form'], '')}axis={axis})"
+
+
+def _bias(wanted: Op, _: Op) -> str | None:
+    if wanted.kind in ("identity", "arithmetic"):
+        return None
+    switch = "center" if wanted.kind == "norm" else "use_bias"
+    if not any("bias" in role for role in wanted.weights):
+        return f"{_class(wanted)}(..., {switch}=False)"
+    summed = (
+        wanted.kind == "rnn"
+        and wanted.settings["cell"] != "gru"
+        and "recurrent_bias" in wanted.weights
+    )
+    return f"{_class(wanted)}(..., {switch}=True), with {'the sum of A' if summed else 'A'}'s bias{'es' * summed}"
+
+
+def _layout(wanted: Op, _: Op) -> str | None:
+    rank = len(wanted.weights["weight"].shape)
+    if wanted.kind in ("dense", "rnn"):
+        return "Keras stores a kernel as [in, out]: from [out, in], load w.T"
+    if wanted.kind == "embedding":
+        return None
+    order = (*range(2, rank), 1, 0)
+    if _class(wanted).startswith("Depthwise"):
+        shape = (*wanted.weights["weight"].shape[2:], wanted.settings["groups"], -1)
+        return f"From [out, 1, *window], load w.transpose{order}.reshape{shape}, unflipped"
+    source = "[out, in, *window]" if wanted.kind == "conv" else "[in, out, *window]"
+    return f"From {source}, load w.transpose{order}, unflipped"
+
+
+def _order(wanted: Op, found: Op) -> str | None:
+    if wanted.kind == "norm" and "var" in wanted.weights:
+        return (
+            "set_weights([gamma, beta, moving_mean, moving_variance]), from A's layer at this place"
+        )
+    gates = {"lstm": "input, forget, cell, output", "gru": "update, reset, new"}
+    order = gates.get(wanted.settings.get("cell", ""))
+    return order and f"Load this layer's own weights with the gates in Keras's order: {order}"
+
+
+def _flatten(wanted: Op, found: Op) -> str | None:
+    if wanted.kind != "reshape" or not wanted.settings["flattens"]:
+        return None
+    order = tuple(found.settings["order"].index(axis) + 1 for axis in wanted.settings["order"])
+    return f"Permute({order}), then Flatten()"
+
+
+def _resize(wanted: Op, _: Op) -> str | None:
+    settings = wanted.settings
+    kernel = {"linear": "bilinear", "cubic": "bicubic"}.get(settings["kernel"], "nearest")
+    other_cubic = kernel == "bicubic" and settings.get("cubic") != -0.5
+    if settings["grid"] != "half_pixel" or other_cubic or len(settings["size"]) != 2:
+        return None  # Keras's own layers always use half-pixel centres
+    height, width = settings["size"]
+    return f'Resizing({height}, {width}, interpolation="{kernel}", antialias={bool(settings.get("antialias"))})'
+
+
+def _recurrent(wanted: Op, found: Op) -> str | None:
+    def differs(name: str, usual: Any) -> bool:
+        return bool(wanted.settings.get(name, usual) != found.settings.get(name, usual))
+
+    if differs("reset_after", True):
+        return f"GRU(..., reset_after={wanted.settings.get('reset_after', True)})"
+    if ("mask" in wanted.weights) != ("mask" in found.weights):
+        return "layer(x, mask=mask)" if "mask" in wanted.weights else "layer(x, mask=None)"
+    backward = tuple(wanted.settings.get("backward", (False,)))
+    flips = ", then keras.ops.flip(x, axis=1)" * (
+        any(backward) and wanted.settings.get("flip_back", True)
+    )
+    return (
+        f"{_class(wanted)}(..., go_backwards={backward[0]}){flips}" if len(backward) == 1 else None
+    )
+
+
+def _layer(wanted: Op, found: Op) -> str | None:
+    if wanted.kind == "identity":
+        return "Remove this layer from B."
+    if wanted.kind == "softmax":
+        return f"Add {_axis(wanted, found)}"
+    return (
+        f"Add {_class(wanted)}(...), with A's settings and weights"
+        if wanted.kind in ("norm", "conv", "dense", "pool")
+        else None
+    )
+
+
+_FIXES: dict[str, Callable[[Op, Op], str | None]] = {
+    **dict.fromkeys(
+        ("padding", "pad-value", "pool-count", "ceil-mode", "stride", "dilation"), _sliding
+    ),
+    "norm-eps": _eps,
+    "norm-formula": _formula,
+    "train-mode": _mode,
+    "activation": _activation,
+    "axis": _axis,
+    "bias": _bias,
+    "weight-layout": _layout,
+    "weight-order": _order,
+    "flatten-order": _flatten,
+    "resize": _resize,
+    "rnn-form": _recurrent,
+    "missing-layer": _layer,
+    "bn-momentum": lambda wanted, _: (
+        f"BatchNormalization(momentum={1 - wanted.settings['momentum']:.6g})"
+    ),
+}

@@ -1,9 +1,48 @@
-"""Each cause is a function that yields guesses for a case. The first guess to be proven wins."""
+"""Each cause is a function that yields guesses for a case.
+
+Their order settles which is named when several fit: the more specific mistake comes first.
+"""
 
 from collections.abc import Callable, Iterator
 
 from paritylab.diagnose.case import Case, Guess
-from paritylab.diagnose.causes.norms import norm_eps
-from paritylab.diagnose.causes.windows import pad_value, padding
+from paritylab.diagnose.causes.activations import activation
+from paritylab.diagnose.causes.axes import axis, flatten_order
+from paritylab.diagnose.causes.biases import bias
+from paritylab.diagnose.causes.fills import pad_value
+from paritylab.diagnose.causes.modes import train_mode
+from paritylab.diagnose.causes.norms import norm_eps, norm_formula
+from paritylab.diagnose.causes.other_weights import weights_differ
+from paritylab.diagnose.causes.preprocessing import preprocessing
+from paritylab.diagnose.causes.recurrent import rnn_form
+from paritylab.diagnose.causes.resizing import resize
+from paritylab.diagnose.causes.structure import missing_layer, residual, scale
+from paritylab.diagnose.causes.weights import weight_layout, weight_order
+from paritylab.diagnose.causes.windows import ceil_mode, dilation, padding, stride
 
-CAUSES: tuple[Callable[[Case], Iterator[Guess]], ...] = (padding, pad_value, norm_eps)
+Cause = Callable[[Case], Iterator[Guess]]
+
+CAUSES: tuple[Cause, ...] = (
+    ceil_mode,
+    dilation,
+    stride,
+    padding,
+    pad_value,
+    resize,
+    norm_eps,
+    norm_formula,
+    train_mode,
+    rnn_form,
+    preprocessing,
+    flatten_order,
+    axis,
+    residual,
+    activation,
+    bias,
+    weight_layout,
+    weight_order,
+    scale,
+    missing_layer,
+)
+LAST_RESORTS: tuple[Cause, ...] = (weights_differ,)
+"""These could absorb other mistakes, so they wait until all of those are ruled out."""

@@ -1,65 +1,191 @@
 """Mistakes in how a convolution or a pool slides over its input."""
 
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
-from paritylab.diagnose.case import Case, Guess
-from paritylab.graph import Op
+from paritylab.arrays import Shape
+from paritylab.diagnose.case import Case, Describe, Guess
+from paritylab.graph import Call, Op
+from paritylab.ops import computable
 from paritylab.ops.spatial import same_padding
+
+SLIDING = ("conv", "conv_transpose", "pool")
+Padding = tuple[tuple[int, int], ...]
+_LARGEST = 8  # stride, dilation, window or padding that is guessed
+
+
+def window_of(op: Op) -> Shape:
+    return tuple(op.settings.get("window") or op.weights["weight"].shape[2:])
+
+
+def padding_of(op: Op) -> Padding:
+    return tuple((int(before), int(after)) for before, after in op.settings["padding"])
+
+
+def may_pad_unseen(case: Case, call: Call) -> bool:
+    """Whether to guess even if their layer can be read, since code before it may pad too."""
+    unseen = any(not computable(each.op) or each.op.kind == "pad" for each in case.their_step)
+    return case.must_guess(call) or (case.guessing and unseen)
+
+
+def _sizes(shape: Shape, op: Op) -> Shape:
+    return shape[1:-1] if op.settings.get("channels_last") else shape[2:]
+
+
+def _spans(op: Op) -> list[int]:
+    return [(k - 1) * d + 1 for k, d in zip(window_of(op), op.settings["dilation"])]
+
+
+def _output_sizes(op: Op, sizes: Shape) -> Shape:
+    found = []
+    for n, span, step, (before, after) in zip(
+        sizes, _spans(op), op.settings["stride"], padding_of(op)
+    ):
+        if op.kind == "conv_transpose":
+            found.append((n - 1) * step + span - before - after)
+        else:
+            count, rest = divmod(n + before + after - span, step)
+            overhangs = op.settings.get("ceil") and rest and (count + 1) * step < n + before
+            found.append(count + 1 + bool(overhangs))
+    return tuple(found)
+
+
+def _sized(case: Case, call: Call, options: Iterable[Op]) -> Iterator[Op]:
+    """The options that give their shape, which spares running the others."""
+    sizes = _sizes(case.shape(call.inputs[0]), call.op)
+    now = _output_sizes(call.op, sizes)
+    if _sizes(case.ours.shape, call.op) != now:  # a later call hides the shape
+        return iter(options)
+    # Without declared layouts their axes may be in any order.
+    others = list(case.ours.shape)
+    for size in now:
+        others.remove(size)
+    wanted = sorted(case.theirs.shape)
+    return (op for op in options if sorted([*others, *_output_sizes(op, sizes)]) == wanted)
+
+
+def _usual_paddings(case: Case, call: Call, op: Op) -> dict[str, Padding]:
+    """What people write for a layer of this geometry."""
+    spans, stride = _spans(op), op.settings["stride"]
+    if op.kind == "conv_transpose":
+        totals = [max(span - step, 0) for span, step in zip(spans, stride)]
+        same = tuple((total // 2, total - total // 2) for total in totals)
+    else:
+        sizes = _sizes(case.shape(call.inputs[0]), call.op)
+        same = same_padding(sizes, window_of(op), stride, op.settings["dilation"])
+    return {
+        "same": same,
+        "symmetric": tuple(((span - 1) // 2,) * 2 for span in spans),
+        "causal": tuple((span - 1, 0) for span in spans),
+        "valid": ((0, 0),) * len(spans),
+    }
+
+
+def _with_geometry(case: Case, call: Call, **settings: Any) -> Iterator[Op]:
+    """Our op with these settings, and again with any padding that follows from them."""
+    op = call.op.with_settings(**settings)
+    before, after = _usual_paddings(case, call, call.op), _usual_paddings(case, call, op)
+    following = (after[name] for name, usual in before.items() if usual == padding_of(call.op))
+    for option in dict.fromkeys([padding_of(op), *following]):
+        yield op.with_settings(padding=option)
+
+
+def _geometry(
+    case: Case, cause: str, name: str, describe: Describe, kinds: Sequence[str] = SLIDING
+) -> Iterator[Guess]:
+    for call in case.calls(*kinds):
+        ours, theirs = tuple(call.op.settings[name]), case.counterpart(call)
+        if theirs and len(theirs.settings[name]) == len(ours):
+            options = list(_with_geometry(case, call, **{name: tuple(theirs.settings[name])}))
+            op = next((op for op in options if padding_of(op) == padding_of(theirs)), options[0])
+            yield from case.vary(cause, call, op, describe, visible=True)
+        elif case.must_guess(call):
+            values = [(n,) * len(ours) for n in range(1, _LARGEST + 1)]
+            values += itertools.product(range(1, 4), repeat=len(ours))
+            changes = (_with_geometry(case, call, **{name: v}) for v in dict.fromkeys(values))
+            for op in _sized(case, call, itertools.chain.from_iterable(changes)):
+                if name != "dilation" or _spans(op) != _spans(call.op):
+                    yield from case.vary(cause, call, op, describe)
+
+
+def _setting(name: str, words: str) -> Describe:
+    def describe(op: Op) -> tuple[Any, str]:
+        values = tuple(op.settings[name])
+        value = values[0] if len(set(values)) == 1 else values
+        return value, f"{words} {value}"
+
+    return describe
+
+
+def dilation(case: Case) -> Iterator[Guess]:
+    return _geometry(case, "dilation", "dilation", _setting("dilation", "has dilation"))
+
+
+def stride(case: Case) -> Iterator[Guess]:
+    yield from _geometry(case, "stride", "stride", _setting("stride", "has stride"))
+    yield from _geometry(case, "stride", "window", _setting("window", "has a window of"), ["pool"])
+    for call in case.calls("pool"):  # a pool's stride is its window unless it is given
+        theirs, rank = case.counterpart(call), len(window_of(call.op))
+        guesses = [(n,) * rank for n in range(1, _LARGEST + 1)] if case.must_guess(call) else []
+        declared = [window_of(theirs)] if theirs and _tiles(theirs) else []
+        options = (call.op.with_settings(window=n, stride=n) for n in declared or guesses)
+        for op in _sized(case, call, options) if _tiles(call.op) else ():
+            describe = _setting("window", "has a window and a stride of")
+            yield from case.vary("stride", call, op, describe, visible=bool(declared))
+
+
+def _tiles(op: Op) -> bool:
+    return window_of(op) == tuple(op.settings["stride"])
+
+
+def ceil_mode(case: Case) -> Iterator[Guess]:
+    def describe(op: Op) -> tuple[bool, str]:
+        ceil = bool(op.settings.get("ceil"))
+        return ceil, f"rounds its output size {'up' if ceil else 'down'}"
+
+    for call in case.calls("pool"):
+        theirs, op = case.counterpart(call), call.op.with_settings(ceil=not describe(call.op)[0])
+        if case.must_guess(call) or (theirs and describe(theirs) == describe(op)):
+            yield from case.vary("ceil-mode", call, op, describe, visible=theirs is not None)
 
 
 def padding(case: Case) -> Iterator[Guess]:
-    for call in case.calls("conv", "pool"):
-        settings, shape = call.op.settings, case.value(call.inputs[0]).shape
-        sizes = shape[1:-1] if settings.get("channels_last") else shape[2:]
-        window = settings.get("window") or call.op.weights["weight"].shape[2:]
-        same = same_padding(sizes, window, settings["stride"], settings["dilation"])
-        symmetric = tuple(((k - 1) * d // 2,) * 2 for k, d in zip(window, settings["dilation"]))
+    for call in case.calls(*SLIDING):
         theirs = case.counterpart(call)
-        declared = [tuple(map(tuple, theirs.settings["padding"]))] if theirs else []
-        ours = tuple(map(tuple, settings["padding"]))
-        for option in dict.fromkeys([*declared, same, symmetric, ((0, 0),) * len(sizes)]):
-            if option != ours:
-                step = case.changed(call, call.op.with_settings(padding=option))
-                yield Guess("padding", call, step, (ours, option), (_pads(ours), _pads(option)))
+        if theirs and len(padding_of(theirs)) == len(padding_of(call.op)):
+            op = call.op.with_settings(padding=padding_of(theirs), same=theirs.settings.get("same"))
+            if not any(map(any, padding_of(call.op))):  # our fill meant nothing
+                fill = {k: v for k, v in theirs.settings.items() if k in ("pad_mode", "pad_value")}
+                op = op.with_settings(**{"pad_value": None} if op.kind == "pool" else {})
+                op = op.with_settings(**fill)
+            yield from case.vary("padding", call, op, _pads, visible=True)
+        if may_pad_unseen(case, call):
+            for op in _sized(case, call, _repadded(case, call)):
+                yield from case.vary("padding", call, op, _pads)
 
 
-def _pads(padding: Sequence[Sequence[int]]) -> str:
-    if len(set(map(tuple, padding))) > 1:
-        return f"pads {tuple(padding)}"
-    before, after = padding[0]
-    return (
-        f"pads {before} on each side"
-        if before == after
-        else f"pads {before} before and {after} after"
-    )
+def _repadded(case: Case, call: Call) -> Iterator[Op]:
+    ours, usual = padding_of(call.op), _usual_paddings(case, call, call.op)
+    widths = range(min(max(_spans(call.op)) + 1, _LARGEST + 1))
+    ends = range(-2, widths.stop) if call.op.kind == "conv_transpose" else widths
+    pairs = sorted(itertools.product(widths, ends), key=lambda pair: abs(pair[1] - pair[0] - 0.1))
+    options = [*usual.values(), tuple(pair[::-1] for pair in usual["same"]), ours[::-1]]
+    options += [(pair,) * len(ours) for pair in pairs]
+    options += [(*ours[:i], pair, *ours[i + 1 :]) for i in range(len(ours)) for pair in pairs[:6]]
+    unfilled = call.op.kind == "pool" and not any(map(any, ours))
+    for option in dict.fromkeys(options):
+        op = call.op.with_settings(padding=option, same=False)
+        yield from [op.with_settings(pad_value=v) for v in (None, 0.0)] if unfilled else [op]
 
 
-def pad_value(case: Case) -> Iterator[Guess]:
-    for call in case.calls("conv", "pool"):
-        options = [
-            call.op.with_settings(pad_mode=mode)
-            for mode in ("reflect", "edge", "symmetric", "wrap")
-        ]
-        values = (0.0, None) if call.op.settings.get("function") == "max" else (0.0,)
-        options[:0] = [
-            call.op.with_settings(pad_mode="constant", pad_value=value) for value in values
-        ]
-        for op in options:
-            fills = _fill(call.op), _fill(op)
-            if fills[0] != fills[1]:
-                clauses = f"pads with {fills[0]}", f"pads with {fills[1]}"
-                yield Guess("pad-value", call, case.changed(call, op), fills, clauses)
-
-
-def _fill(op: Op) -> str:
-    mode = op.settings.get("pad_mode", "constant")
-    value = op.settings.get("pad_value", None if op.kind == "pool" else 0.0)
-    return (
-        str(mode)
-        if mode != "constant"
-        else "-inf"
-        if value is None
-        else "zeros"
-        if value == 0
-        else f"{value:g}"
-    )
+def _pads(op: Op) -> tuple[Padding, str]:
+    pairs = padding_of(op)
+    (before, after), verb = pairs[0], "crops" if op.kind == "conv_transpose" else "pads"
+    if len(set(pairs)) > 1:
+        text = f"{verb} {pairs}"
+    elif before == after:
+        text = f"{verb} {before} on each side" if before else "has no padding"
+    else:
+        text = f"{verb} {before} before and {after} after"
+    return pairs, text + ' (padding="same")' * bool(op.settings.get("same"))

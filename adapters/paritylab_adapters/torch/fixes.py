@@ -1,0 +1,212 @@
+"""How to write a fix in torch. Steps are joined by ", then "; `...` keeps the other arguments."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from paritylab.diagnose.fitting import number
+from paritylab.graph import Op
+
+_NORMS = {"layer": "LayerNorm", "rms": "RMSNorm", "group": "GroupNorm"}
+_CELLS = {"lstm": "LSTM", "gru": "GRU", "simple": "RNN"}
+_MODES = {"edge": "replicate", "wrap": "circular", "reflect": "reflect", "constant": "constant"}
+_ACTIVATIONS = {
+    "linear": "nn.Identity()",
+    "relu": "nn.ReLU()",
+    "relu6": "nn.ReLU6()",
+    "prelu": "nn.PReLU(...)",
+    "gelu": "nn.GELU()",
+    "gelu_tanh": 'nn.GELU(approximate="tanh")',
+    "gelu_quick": "x * torch.sigmoid(1.702 * x)",
+    "silu": "nn.SiLU()",
+    "selu": "nn.SELU()",
+}
+
+
+def fix(cause: str, wanted: Op, found: Op) -> str | None:
+    """`wanted` is what A computes, and `found` what B does."""
+    return _FIXES[cause](wanted, found) if cause in _FIXES else None
+
+
+def _short(values: Sequence[Any]) -> Any:
+    return values[0] if len(set(values)) == 1 else tuple(values)
+
+
+def _class(op: Op) -> str:
+    rank = len(op.settings.get("stride", ()))
+    if op.kind == "pool":
+        return f"nn.{'Max' if op.settings['function'] == 'max' else 'Avg'}Pool{rank}d"
+    if op.kind == "norm":  # a norm's settings do not say whether it is 1d, 2d or 3d
+        return f"nn.{_NORMS.get(form := op.settings['form'], f'{form.capitalize()}Norm')}"
+    names = {"conv": f"Conv{rank}d", "conv_transpose": f"ConvTranspose{rank}d", "dense": "Linear"}
+    return (
+        f"nn.{names.get(op.kind) or _CELLS.get(op.settings.get('cell', ''), op.kind.capitalize())}"
+    )
+
+
+def _sliding(wanted: Op, found: Op) -> str | None:
+    settings, pairs = wanted.settings, [tuple(pair) for pair in wanted.settings["padding"]]
+    if wanted.kind == "pad":
+        return None
+    names = {"window": "kernel_size", "stride": "stride", "dilation": "dilation"}
+    changed = (name for name in names if settings.get(name) != found.settings.get(name))
+    arguments = [f"{names[name]}={_short(settings[name])}" for name in changed]
+    if bool(settings.get("ceil")) != bool(found.settings.get("ceil")):
+        arguments.append(f"ceil_mode={bool(settings.get('ceil'))}")
+
+    def layer(padding: Any, *more: str) -> str:
+        return f"{_class(wanted)}(..., {', '.join([*arguments, f'padding={padding}', *more])})"
+
+    befores, extras = [a for a, _ in pairs], [a - b for a, b in pairs]
+    if wanted.kind == "conv_transpose":
+        if all(0 <= extra < step for extra, step in zip(extras, settings["stride"])):
+            return layer(_short(befores), f"output_padding={_short(extras)}")
+        crop = _flat([(-a, -b) for a, b in pairs])
+        return f"{layer(0, 'output_padding=0')}, then F.pad(x, {crop})"
+    mode = _MODES.get(settings.get("pad_mode", "constant"))
+    value = settings.get("pad_value", None if wanted.kind == "pool" else 0.0)
+    averages = settings.get("function") == "mean"
+    if mode is None:
+        return None
+    if not any(extras) and wanted.kind == "conv" and not (mode == "constant" and value):
+        differs = found.settings.get("pad_mode", "constant") != settings.get("pad_mode", "constant")
+        option = [f'padding_mode="{mode.replace("constant", "zeros")}"'] * (
+            differs or mode != "constant"
+        )
+        return layer(_short(befores), *option)
+    if not any(extras) and mode == "constant" and (value is None or (averages and not value)):
+        return layer(_short(befores), *[f"count_include_pad={value is not None}"] * averages)
+    if not any(map(any, pairs)):
+        return layer(0)
+    fill = 'float("-inf")' if value is None else number(value)
+    how = f', mode="{mode}"' if mode != "constant" else f", value={fill}" * (value != 0)
+    if averages and value is None and mode == "constant":
+        return f"F.pad(x, {_flat(pairs)}), then {layer(0)}, divided by the same two steps applied to ones"
+    return f"F.pad(x, {_flat(pairs)}{how}), then {layer(0)}"
+
+
+def _flat(pairs: Sequence[tuple[int, ...]]) -> tuple[int, ...]:
+    return tuple(n for pair in reversed(pairs) for n in pair)
+
+
+def _eps(wanted: Op, _: Op) -> str | None:
+    if wanted.kind != "norm":
+        return None
+    return f"{_class(wanted)}(..., eps={number(float(format(wanted.settings['eps'], '.7g')))})"
+
+
+def _formula(wanted: Op, found: Op) -> str | None:
+    plain = not any(map(wanted.settings.get, ("eps_outside", "unbiased", "weight_offset")))
+    return f"{_eps(wanted, found)}, with A's weights as they are" if plain else None
+
+
+def _mode(wanted: Op, _: Op) -> str:
+    training = wanted.settings.get("active") or not wanted.settings.get("running", True)
+    return "model.train(), or put A in inference mode" if training else "model.eval()"
+
+
+def _activation(wanted: Op, found: Op) -> str | None:
+    settings = wanted.settings
+    name = settings.get("function", "linear")
+    if wanted.kind == "rnn":
+        return f'nn.RNN(..., nonlinearity="{name}")' if settings["cell"] == "simple" else None
+    if wanted.kind == "softmax":
+        return _axis(wanted, found)
+    if name == "leaky_relu":
+        return f"nn.LeakyReLU({number(settings.get('slope', 0.01))})"
+    if name in ("elu", "celu"):
+        return f"nn.{name.upper()}({number(settings.get('alpha', 1.0))})"
+    if name == "clip":
+        return f"x.clamp({settings.get('low')}, {settings.get('high')})"
+    if abs(settings.get("slope", 1 / 6) - 1 / 6) > 1e-6:
+        return (
+            f"{'x * ' * (name == 'hard_swish')}({number(settings['slope'])} * x + 0.5).clamp(0, 1)"
+        )
+    return _ACTIVATIONS.get(name, f"nn.{name.replace('_', '').capitalize()}()")
+
+
+def _axis(wanted: Op, _: Op) -> str | None:
+    settings, axes = wanted.settings, tuple(wanted.settings.get("axes", ()))
+    if wanted.kind == "rnn":
+        return f"{_class(wanted)}(..., batch_first={not settings.get('time_major')})"
+    if wanted.kind == "reduce":
+        name = {"max": "amax", "min": "amin"}.get(settings["function"], settings["function"])
+        return f"x.{name}(dim={_short(axes)}, keepdim={settings.get('keepdims', False)})"
+    if wanted.kind == "softmax" and len(axes) == 1:
+        return f"nn.{'Log' * bool(settings.get('log'))}Softmax(dim={axes[0]})"
+    grouped = settings.get("form") == "group"
+    return f"nn.GroupNorm(..., num_groups={settings['groups']})" if grouped else None
+
+
+def _bias(wanted: Op, _: Op) -> str | None:
+    if wanted.kind not in ("conv", "conv_transpose", "dense", "rnn"):
+        return None
+    if not any("bias" in role for role in wanted.weights):
+        return f"{_class(wanted)}(..., bias=False)"
+    single = wanted.kind == "rnn" and "recurrent_bias" not in wanted.weights
+    return f"{_class(wanted)}(..., bias=True), with A's bias{' in bias_ih and zeros in bias_hh' * single}"
+
+
+def _layout(wanted: Op, _: Op) -> str | None:
+    rank = len(wanted.weights["weight"].shape)
+    if wanted.kind in ("dense", "rnn"):
+        return "torch stores a weight as [out, in]: load one of that shape as it is, and one of [in, out] as w.T"
+    if wanted.kind == "embedding":
+        return None
+    axes = "out, in" if wanted.kind == "conv" else "in, out"
+    order = (rank - 1, rank - 2, *range(rank - 2))
+    return f"torch stores this kernel as [{axes}, *window], unflipped: from the window first, load w.permute{order}"
+
+
+def _order(wanted: Op, _: Op) -> str | None:
+    gates = {"lstm": "input, forget, cell, output", "gru": "reset, update, new"}
+    order = gates.get(wanted.settings.get("cell", ""))
+    return order and f"Load this layer's own weights with the gates in torch's order: {order}"
+
+
+def _flatten(wanted: Op, found: Op) -> str | None:
+    if wanted.kind != "reshape" or not wanted.settings["flattens"]:
+        return None
+    order = (0, *(found.settings["order"].index(axis) + 1 for axis in wanted.settings["order"]))
+    return f"x.permute{order}.flatten(1)"
+
+
+def _resize(wanted: Op, _: Op) -> str | None:
+    settings, size = wanted.settings, tuple(wanted.settings["size"])
+    kernel, grid = settings["kernel"], settings["grid"]
+    if kernel == "nearest":
+        mode = {"origin": "nearest", "half_pixel": "nearest-exact"}.get(grid)
+        return mode and f'F.interpolate(x, {size}, mode="{mode}")'
+    soft = bool(settings.get("antialias")) or (kernel == "cubic" and settings.get("cubic") == -0.5)
+    mode = ("", "bi", "tri")[len(size) - 1] + kernel
+    options = f"align_corners={grid == 'corners'}" + ", antialias=True" * soft
+    return None if grid == "origin" else f'F.interpolate(x, {size}, mode="{mode}", {options})'
+
+
+def _layer(wanted: Op, found: Op) -> str | None:
+    if wanted.kind == "identity":
+        return "Remove this layer from B."
+    if wanted.kind == "softmax":
+        return (code := _axis(wanted, found)) and f"Add {code}"
+    known = wanted.kind in ("norm", "conv", "dense", "pool")
+    return f"Add {_class(wanted)}(...), with A's settings and weights" if known else None
+
+
+_FIXES: dict[str, Callable[[Op, Op], str | None]] = {
+    **dict.fromkeys(
+        ("padding", "pad-value", "pool-count", "ceil-mode", "stride", "dilation"), _sliding
+    ),
+    "norm-eps": _eps,
+    "norm-formula": _formula,
+    "train-mode": _mode,
+    "activation": _activation,
+    "axis": _axis,
+    "bias": _bias,
+    "weight-layout": _layout,
+    "weight-order": _order,
+    "flatten-order": _flatten,
+    "resize": _resize,
+    "missing-layer": _layer,
+    "bn-momentum": lambda wanted, _: (
+        f"nn.BatchNorm(..., momentum={wanted.settings['momentum']:.6g})"
+    ),
+}

@@ -1,0 +1,105 @@
+"""What each fault does to the model's output when it is the only one."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from paritylab.arrays import Array, is_float
+from paritylab.diagnose.steps import Step, starts
+from paritylab.errors import RunError
+from paritylab.isolate.links import Isolation
+from paritylab.judge.measure import measure
+from paritylab.ops import computable, evaluate
+from paritylab.report.model import Finding
+from paritylab.sides.base import Side
+from paritylab.sides.hosts import Host
+
+_MOST_RUNS = 8
+
+
+@dataclass(frozen=True)
+class Imitation:
+    """How to make our side commit one fault."""
+
+    link: str  # the pair at which the fault showed
+    key: str  # the value to change
+    step: Step  # what they compute it with; if that is unknown, the observed difference is added
+
+    @classmethod
+    def of(cls, link: str, key: str, step: Step) -> "Imitation":
+        # A fitted mask or map fits the observed input alone, but is still the best there is.
+        usable = step and all(computable(call.op) for call in step)
+        return cls(link, key, step) if usable else cls(link, link, ())
+
+
+def with_effects(
+    host: Host, isolation: Isolation, faults: Mapping[str, Finding], ways: Mapping[str, Imitation]
+) -> dict[str, Finding]:
+    """Identical mistakes are one finding, so they are committed together and share an effect."""
+    groups: dict[object, list[str]] = {}
+    for key, fault in faults.items():
+        same = (fault.cause, repr(fault.a), repr(fault.b), fault.also) if fault.confirmed else key
+        groups.setdefault(same, []).append(key)
+    plan = isolation.plan
+    effects: list[float | None] = []
+    if len(groups) == 1:  # the two sides' own runs have shown it already
+        ends = (
+            key for call in plan.ours.of_kind("output") for key in (*call.outputs, *call.inputs)
+        )
+        drifts = (isolation.links[key].drift for key in ends if key in isolation.links)
+        effects = [max((drift for drift in drifts if drift is not None), default=None)]
+    if effects in ([], [None]) and groups and not plan.stuck:
+        runs = [[ways[key] for key in keys] for keys in groups.values()][:_MOST_RUNS]
+        effects = host.submit(_effects, isolation, runs).result()
+    found = {key: effect for keys, effect in zip(groups.values(), effects) for key in keys}
+    return {key: replace(fault, effect=found.get(key)) for key, fault in faults.items()}
+
+
+def _effects(
+    side: Side, isolation: Isolation, runs: Sequence[Sequence[Imitation]]
+) -> list[float | None]:
+    return [_effect(side, isolation, run) for run in runs]
+
+
+def _effect(side: Side, isolation: Isolation, run: Sequence[Imitation]) -> float | None:
+    trace = isolation.plan.ours
+    ways = {way.key: way for way in run}
+    needed = {key for way in run for key in starts(way.step)}
+    outputs = {call.outputs[0] for call in trace.of_kind("output")}
+    kept: dict[str, Array] = {}
+    errors: list[float] = []
+
+    def visit(key: str, ours: Array) -> Array | None:
+        if key in needed:
+            kept[key] = ours.copy()
+        result = _committed(ways[key], isolation, kept, ours) if key in ways else None
+        if result is not None and key in needed:
+            kept[key] = result
+        if key in outputs and trace.values[key].data is not None:
+            errors.append(measure(trace.load(key), ours if result is None else result).error)
+        return result
+
+    try:
+        side.rerun(isolation.plan.feed, visit)
+    except RunError:  # the layers after it cannot take a value of another shape
+        return None
+    return max(errors) if errors and math.isfinite(max(errors)) else None
+
+
+def _committed(
+    way: Imitation, isolation: Isolation, kept: Mapping[str, Array], ours: Array
+) -> Array:
+    if not way.step:
+        theirs = isolation.recorded(isolation.links[way.link])
+        seen = np.asarray(isolation.seen[way.link])
+        if not (ours.shape == seen.shape == theirs.shape and is_float(ours.dtype)):
+            return theirs
+        return np.asarray(
+            ours.astype(np.float64) - seen.astype(np.float64) + theirs.astype(np.float64)
+        )
+    values, dtype = dict(kept), np.float64 if ours.dtype == np.float64 else np.float32
+    for call in way.step:
+        values.update(zip(call.outputs, evaluate(call.op, [values[k] for k in call.inputs], dtype)))
+    return values[way.key]

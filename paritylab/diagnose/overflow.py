@@ -1,0 +1,93 @@
+"""The first NaN or infinity, and the value that left its type's range."""
+
+from dataclasses import replace
+
+import ml_dtypes
+import numpy as np
+
+from paritylab.arrays import Array, is_float
+from paritylab.diagnose.case import Case
+from paritylab.diagnose.findings import located, oriented
+from paritylab.diagnose.steps import starts
+from paritylab.graph import Call
+from paritylab.ops import computable, evaluate
+from paritylab.report.model import Finding
+
+
+def _finite(array: Array) -> bool:
+    return not is_float(array.dtype) or bool(np.isfinite(array).all())
+
+
+def _limit(dtype: np.dtype[np.generic]) -> float:
+    return float(ml_dtypes.finfo(dtype).max) if is_float(dtype) else np.inf
+
+
+def _peak(array: Array) -> float:
+    wide = np.abs(array.astype(np.float64))
+    return float(wide[np.isfinite(wide)].max(initial=0))
+
+
+def began_out_of_range(case: Case) -> bool:
+    """Whether the step was fed the result of an earlier overflow."""
+    for key in starts(case.step):
+        value = case.value(key)
+        if not _finite(value) or _peak(value) > _limit(np.dtype(case.trace.values[key].dtype)):
+            return True
+    return False
+
+
+def overflow(case: Case, mirror: Case | None) -> Finding | None:
+    """Confirmed if, just where one side has no number, the true value is too large for its type."""
+    for view in filter(None, (case, mirror)):
+        narrow = any(view.trace.values[k].dtype == "float16" for c in view.step for k in c.outputs)
+        for call in view.step if narrow or not _finite(view.ours) else ():
+            if peak := _overflows(view, call):
+                return _finding(view, call, True, view.value(call.outputs[0]).dtype, peak)
+    for ours_broke, bad, good in ((True, case.ours, case.theirs), (False, case.theirs, case.ours)):
+        if _finite(good) and not _finite(bad):
+            peak = _beyond(bad, good) or _inner_peak(case, _limit(bad.dtype))
+            return _finding(case, None, ours_broke, bad.dtype, peak)
+    return None
+
+
+def _overflows(case: Case, call: Call) -> float | None:
+    if not computable(call.op) or _finite(result := case.value(call.outputs[0])):
+        return None
+    return _beyond(result, evaluate(call.op, [case.value(key) for key in call.inputs])[0])
+
+
+def _beyond(result: Array, true: Array) -> float | None:
+    """The largest true value, if every element that is not finite is one that was too large."""
+    if result.shape != true.shape:
+        return None
+    lost = np.abs(true.astype(np.float64)[~np.isfinite(result)])
+    too_large = np.isfinite(lost).all() and (lost > 0.99 * _limit(result.dtype)).all()
+    return float(lost.max()) if too_large else None
+
+
+def _inner_peak(case: Case, limit: float) -> float | None:
+    """A value too large for the type that the step's ops have to form on the way."""
+    for call in case.step:
+        peak = max((_peak(case.value(key)) for key in call.inputs), default=0.0)
+        formed = {"norm": peak * peak, "softmax": float(np.exp(min(peak, 700.0)))}
+        if (largest := max(peak, formed.get(call.op.kind, 0.0))) > limit:
+            return largest
+    return None
+
+
+def _finding(
+    case: Case, call: Call | None, ours_broke: bool, dtype: np.dtype[np.generic], peak: float | None
+) -> Finding:
+    plan = case.isolation.plan
+    side = "A" if ours_broke == plan.ours_is_a else "B"
+    found = located(case, "overflow", call)
+    if peak is None:
+        text = f"{side} first gives NaN or infinity here, from finite inputs, and the other side does not."
+        return replace(found, explanation=text)
+    a, b = oriented(plan, *(("inf", peak) if ours_broke else (peak, "inf")))
+    text = (
+        f"A value here reaches {peak:.3g}, and {side}'s {dtype.name} ends at {_limit(dtype):.5g}."
+    )
+    wider = "float32 or bfloat16" if dtype.itemsize < 4 else "a wider type, or rescale its input"
+    fix = f"Compute this layer of {side} in {wider}."
+    return replace(found, confirmed=True, a=a, b=b, explanation=text, fix=fix)

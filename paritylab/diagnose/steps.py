@@ -1,0 +1,84 @@
+"""A step is the calls between one pair of values and the pairs before it. These edit one."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from paritylab.graph import Call, Op, Trace
+
+Step = tuple[Call, ...]
+NOTHING = Op("identity")
+PRODUCTS = ("conv", "conv_transpose", "dense")
+
+
+def changed(step: Step, call: Call, op: Op, inputs: tuple[str, ...] | None = None) -> Step:
+    return tuple(
+        replace(each, op=op, inputs=inputs or each.inputs) if each.name == call.name else each
+        for each in step
+    )
+
+
+def inserted(step: Step, key: str, op: Op, *others: str) -> Step:
+    """The step with one more call, which overwrites the value `key` as soon as it exists."""
+    at = max((index + 1 for index, call in enumerate(step) if key in call.outputs), default=0)
+    return (*step[:at], Call(f"{key}+{len(step)}", key, op, (key, *others), (key,)), *step[at:])
+
+
+def starts(step: Sequence[Call]) -> list[str]:
+    """The values that a step reads and does not make."""
+    made: set[str] = set()
+    found: dict[str, None] = {}
+    for call in step:
+        found.update({key: None for key in call.inputs if key not in made})
+        made.update(call.outputs)
+    return list(found)
+
+
+def leading_to(step: Step, key: str) -> Step:
+    """The part of a step that computes `key`."""
+    needed, found = {key}, []
+    for call in reversed(step):
+        if needed.intersection(call.outputs):
+            found.append(call)
+            needed.update(call.inputs)
+    return tuple(reversed(found))
+
+
+def maker(trace: Trace, key: str) -> Call:
+    """The call to name for a value: the one that made it, not one that only passed it on."""
+    call = trace.producer[key]
+    while call.op.kind in ("output", "identity") and call.inputs:
+        call = trace.producer[call.inputs[0]]
+    return call
+
+
+def is_random(call: Call) -> bool:
+    return call.op.kind == "dropout" and bool(call.op.settings["active"])
+
+
+def fold_padding(calls: Sequence[Call]) -> Step:
+    """Merge each padding call into the convolution or pool that alone reads it."""
+    folded = {call.name: call for call in calls}
+    for pad in (call for call in reversed(calls) if call.op.kind == "pad"):
+        readers = [call for call in folded.values() if pad.outputs[0] in call.inputs]
+        if len(readers) == 1 and (op := _with_padding(readers[0].op, pad.op)):
+            folded[readers[0].name] = replace(readers[0], op=op, inputs=pad.inputs)
+            del folded[pad.name]
+    return tuple(folded.values())
+
+
+def _with_padding(op: Op, pad: Op) -> Op | None:
+    if op.kind not in ("conv", "pool") or len(pad.settings["padding"]) < 3:
+        return None
+    widths = [tuple(pair) for pair in pad.settings["padding"]]
+    channel = widths.pop(-1 if op.settings.get("channels_last") else 1)
+    mode, value = pad.settings.get("mode", "constant"), pad.settings.get("value", 0.0)
+    own = op.settings.get("pad_mode", "constant"), op.settings.get("pad_value", 0.0)
+    both_zeros = op.kind == "conv" and own == (mode, value) == ("constant", 0)
+    if any(channel) or any(widths[0]) or (np.any(op.settings["padding"]) and not both_zeros):
+        return None
+    padding = tuple(map(tuple, np.add(widths[1:], op.settings["padding"]).tolist()))
+    # Any value too low to win a max-pool stands for minus infinity.
+    fill = None if op.kind == "pool" and value < -1e4 else value
+    return op.with_settings(padding=padding, pad_mode=mode, pad_value=fill, same=False)

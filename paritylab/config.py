@@ -1,6 +1,7 @@
 """Settings from files: `[tool.paritylab]` in pyproject.toml, and tables of maps or tolerances."""
 
 import json
+import re
 import tomllib
 from collections import Counter
 from collections.abc import Iterable
@@ -45,7 +46,7 @@ def load_config(start: Path) -> Config:
 
 def read_table(path: Path) -> dict[str, Any]:
     """A JSON, YAML or TOML file that holds one table. YAML's scalars all stay text."""
-    parsers = {".json": _json, ".yaml": _yaml, ".yml": _yaml, ".toml": tomllib.loads}
+    parsers = {".json": _json, ".yaml": _yaml, ".yml": _yaml, ".toml": _toml}
     if (parse := parsers.get(path.suffix.lower())) is None:
         raise ParityError(f"Cannot tell the format of {path}. Name it .json, .yaml or .toml.")
     try:
@@ -76,6 +77,13 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def _json(text: str) -> Any:
     return json.loads(text, object_pairs_hook=_unique)
+
+
+def _toml(text: str) -> Any:
+    # A key of very many dotted parts takes the parser quadratic time.
+    if re.search(r"""(?:\.[ \t]*(?:[\w-]+|"[^"\n]*"|'[^'\n]*')[ \t]*){100}""", text):
+        raise ValueError(_TOO_DEEP)
+    return tomllib.loads(text)
 
 
 def _yaml(text: str) -> Any:

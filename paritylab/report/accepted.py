@@ -100,7 +100,11 @@ def _gone(entry: Accepted, report: Report) -> str | None:
     layers = [*compared, *(name for fault in findings for name in (fault.layer, fault.layer_b))]
     if entry.names(*layers):
         where = f" from {entry.origin}" if entry.origin else ""
-        return f"The accepted {entry.cause} at '{entry.layer}' was not found. Remove it{where}."
+        missing = f"The accepted {entry.cause} at '{entry.layer}' was not found"
+        others = {each.cause: None for each in findings if entry.names(each.layer, each.layer_b)}
+        return (
+            f"{missing}, but {listing(others)} was." if others else f"{missing}. Remove it{where}."
+        )
     if entry.required:
         raise ParityError(
             f"The accepted layer '{entry.layer}' matches no compared layer. "

@@ -12,12 +12,12 @@ from paritylab.report.table import HEADINGS, cells, top_classes
 _LINKED = re.compile(r"(\S*(?:@\w|://|www\.|#\d|:\w+:)\S*)")
 
 
-def to_markdown(report: Report) -> str:
-    return "\n\n".join(_blocks(report)) + "\n"
+def to_markdown(report: Report, title: str = "paritylab") -> str:
+    return "\n\n".join(_blocks(report, title)) + "\n"
 
 
-def _blocks(report: Report) -> Iterator[str]:
-    yield f"## paritylab: {_text(wording.conclusion(report))}"
+def _blocks(report: Report, title: str) -> Iterator[str]:
+    yield f"## {_text(title)}: {_text(wording.conclusion(report))}"
     given = f" Input: {report.input}." if report.input else ""
     yield _text(f"Sides: {wording.sides(report)}. {wording.coverage(report)}.{given}")
     faults = [(wording.label(group), group) for group in grouped(report.faults)]

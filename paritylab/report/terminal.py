@@ -60,7 +60,7 @@ def evidence(
         map(line, wording.remarks(report)),
         class_table(report, width) if report.predictions else (),
         *(_error_map(group) for group in grouped(report.faults)[:_EXPLAINED]),
-        *(_finding(heading, "yellow", group, report) for heading, group in shown),
+        *(finding_lines(heading, "yellow", group, report) for heading, group in shown),
         _left_out(len(asides) - len(shown), "note"),
         (line(("Gone: ", "bold yellow"), text) for text in report.gone),
     )
@@ -72,17 +72,17 @@ def answer(report: Report, everything: bool = False) -> Iterator[Line]:
     explained = shown if everything else shown[:_EXPLAINED]
     return paragraphs(
         (line(("Not proven: ", "bold yellow"), reason) for reason in report.reasons),
-        *(_finding(wording.label(group), "red", group, report) for group in explained),
+        *(finding_lines(wording.label(group), "red", group, report) for group in explained),
         (
             each
             for group in shown[len(explained) :]
-            for each in _finding(wording.label(group), "red", group, report, brief=True)
+            for each in finding_lines(wording.label(group), "red", group, report, brief=True)
         ),
         _left_out(len(groups) - len(shown), "fault"),
     )
 
 
-def _finding(
+def finding_lines(
     heading: str, colour: str, group: Group, report: Report, brief: bool = False
 ) -> Iterator[Line]:
     yield line((f"{heading}: ", f"bold {colour}"), (wording.title(group), "bold"), hang=4)

@@ -2,14 +2,17 @@
 
 import inspect
 import shutil
+import sys
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from paritylab.api import diff
 from paritylab.config import Config, load_config
-from paritylab.judge.tolerances import parse_tolerances
+from paritylab.errors import ParityError, suggest
+from paritylab.judge.tolerances import Tolerance, parse_tolerances
 from paritylab.report.accepted import parse_accepted
-from paritylab.report.console import to_text
+from paritylab.report.console import Line, line, to_text
 from paritylab.report.model import Report
 from paritylab.report.terminal import answer, evidence, paragraphs, verdict_line
 
@@ -19,10 +22,16 @@ class Mismatch(AssertionError):
 
     def __init__(self, report: Report) -> None:
         super().__init__(report)
-        self.report = report
+        self.report, self.hint = report, ""
 
     def __str__(self) -> str:
-        return failure_text(self.report, shutil.get_terminal_size().columns)
+        return self.text()
+
+    def text(self, colour: bool = False) -> str:
+        hint = [line(self.hint)] * bool(self.hint)
+        return explain(
+            verdict_line(self.report), [*answer(self.report), *hint], self.report, colour
+        )
 
 
 def assert_match(a: Any, b: Any, *args: Any, **options: Any) -> Report:
@@ -39,17 +48,23 @@ def assert_match(a: Any, b: Any, *args: Any, **options: Any) -> Report:
 
 def diff_under(config: Config, *args: Any, **options: Any) -> Report:
     """`diff`, with the rules of `config` behind those of the call."""
-    call = inspect.signature(diff).bind(*args, **options)
-    own = call.arguments.get("tolerances") or {}
-    own = own if isinstance(own, list | tuple) else parse_tolerances(own)
+    signature = inspect.signature(diff)
+    for name in options.keys() - signature.parameters:
+        raise ParityError(
+            f"The call has the unknown option '{name}'. {suggest(name, signature.parameters)}"
+        )
+    call = signature.bind(*args, **options)
+    own = call.arguments.get("tolerances") or ()
+    if not (isinstance(own, list | tuple) and all(isinstance(rule, Tolerance) for rule in own)):
+        own = parse_tolerances(own)
     call.arguments["tolerances"] = (*own, *config.tolerances)
     accepted = parse_accepted(call.arguments.get("accept") or ())
     call.arguments["accept"] = (*accepted, *config.accepted)
     return diff(*call.args, **call.kwargs)
 
 
-def failure_text(report: Report, width: int, colour: bool = False) -> str:
-    """The answer first, since test runners show the first line in their summaries."""
-    lines = paragraphs(answer(report), evidence(report, width))
-    verdict = to_text([verdict_line(report)], 1000, colour)
-    return f"{verdict}\n\n{to_text(lines, width, colour)}"
+def explain(headline: Line, body: Iterable[Line], report: Report, colour: bool) -> str:
+    """The answer first and unwrapped, since test runners quote the first line. Then the table."""
+    width = shutil.get_terminal_size().columns
+    rest = to_text(paragraphs(body, evidence(report, width)), width, colour)
+    return f"{to_text([headline], sys.maxsize, colour)}\n\n{rest}"

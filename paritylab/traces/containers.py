@@ -19,7 +19,7 @@ from typing import NamedTuple
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
-from paritylab.arrays import BFLOAT16, Tensor
+from paritylab.arrays import Tensor, dtype_named
 from paritylab.errors import ParityError
 from paritylab.files import readable
 from paritylab.store import Store, Stored
@@ -65,7 +65,7 @@ def read_safetensors(path: Path) -> tuple[dict[str, Stored], dict[str, str]]:
     for name, entry in header.items():
         if entry["dtype"] not in _TYPES:
             raise ParityError(f"'{name}' in {path} is {entry['dtype']}. Save it as float32.")
-        start, dtype = 8 + length + entry["data_offsets"][0], np.dtype(_TYPES[entry["dtype"]])
+        start, dtype = 8 + length + entry["data_offsets"][0], dtype_named(_TYPES[entry["dtype"]])
         tensors[name] = _checked(
             Stored(str(path.resolve()), start, (*entry["shape"],), dtype), path
         )
@@ -78,7 +78,7 @@ def write_safetensors(
     """Only one tensor is in memory at a time."""
     header: dict[str, object] = {_METADATA: dict(metadata)} if metadata else {}
     # The widest types go first, so that each tensor starts at a multiple of its element's size.
-    names = sorted(tensors, key=lambda name: -np.dtype(tensors[name].dtype).itemsize)
+    names = sorted(tensors, key=lambda name: -dtype_named(tensors[name].dtype).itemsize)
     end = 0
     for name in names:
         tensor, dtype = tensors[name]
@@ -91,11 +91,12 @@ def write_safetensors(
     with path.open("wb") as file:
         file.write(struct.pack("<Q", len(text)) + text)
         for tensor, dtype in map(tensors.__getitem__, names):
-            file.write(np.asarray(tensor, dtype, order="C").reshape(-1).view(np.uint8).data)
+            array = np.asarray(tensor, dtype_named(dtype), order="C")
+            file.write(array.reshape(-1).view(np.uint8).data)
 
 
 def byte_size(typed: Typed) -> int:
-    return math.prod(typed.tensor.shape) * np.dtype(typed.dtype).itemsize
+    return math.prod(typed.tensor.shape) * dtype_named(typed.dtype).itemsize
 
 
 def read_folder(path: Path, scratch: Path) -> dict[str, Stored]:
@@ -157,14 +158,14 @@ def _read_npy(file: Path, label: str, store: Store) -> Stored:
             f"{label} is truncated, or is not an .npy file ({error}). {_AGAIN}"
         ) from None
     # NumPy saves bfloat16 as two bytes of no type.
-    array = mapped.view(BFLOAT16) if mapped.dtype == np.dtype("V2") else mapped
+    array = mapped.view(dtype_named("bfloat16")) if mapped.dtype == np.dtype("V2") else mapped
     if array.dtype.name in _CODES and array.dtype.isnative and array.flags.c_contiguous:
         return _checked(Stored(str(file.resolve()), mapped.offset, array.shape, array.dtype), label)
-    if array.dtype.kind not in "biufc" and array.dtype != BFLOAT16:
+    if array.dtype.kind not in "biufc" and array.dtype.name not in _CODES:
         raise ParityError(f"{label} holds {array.dtype}, not numbers. Leave it out.")
     widest = "complex64" if array.dtype.kind == "c" else "float64"
     usual = array.dtype.name if array.dtype.name in _CODES else widest
-    return _checked(store.put(array.astype(usual)), label)
+    return _checked(store.put(array.astype(dtype_named(usual))), label)
 
 
 def _checked(stored: Stored, label: object) -> Stored:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from paritylab.align.views import common_orders
-from paritylab.arrays import Array, is_float, roundoff
+from paritylab.arrays import Array, dtype_named, is_float, roundoff
 from paritylab.errors import ParityError, RunError
 from paritylab.graph import Call, Trace, Value
 from paritylab.inputs.feeds import describe
@@ -56,7 +56,7 @@ class Replayed(Side):
             results = evaluate(call.op, inputs)
             with np.errstate(all="ignore"):
                 return [
-                    results[index].astype(trace.values[key].dtype, order="C")
+                    results[index].astype(dtype_named(trace.values[key].dtype), order="C")
                     for index, key in enumerate(call.outputs)
                 ]
         except (ValueError, LookupError, TypeError) as error:

@@ -7,11 +7,11 @@ from typing import Literal
 
 import numpy as np
 
-from paritylab.arrays import Array, is_float, roundoff
+from paritylab.arrays import Array, dtype_named, is_float
 from paritylab.graph import Call, Op
 
 PRODUCTS = ("attention", "conv", "conv_transpose", "dense", "matmul", "rnn")
-HALVES = ("float16", "bfloat16")
+HALVES = {"float16": 2.0**-11, "bfloat16": 2.0**-8}  # with their roundoffs
 _FACTORS = ("weight", "recurrent")
 
 
@@ -48,7 +48,7 @@ class Arithmetic:
 
 
 def cast(array: Array, dtype: str) -> Array:
-    return array.astype(dtype).astype(np.float32)
+    return array.astype(dtype_named(dtype)).astype(np.float32)
 
 
 def _tf32(array: Array, carry: int, to_even: bool = False) -> Array:
@@ -60,11 +60,11 @@ def _tf32(array: Array, carry: int, to_even: bool = False) -> Array:
 
 def in_half(dtype: str, weights: Literal["factors", "all"]) -> Arithmetic:
     """A model cast as a whole, or one under mixed precision, which keeps its norms' weights."""
-    return Arithmetic(dtype, roundoff(dtype), partial(cast, dtype=dtype), True, weights, True)
+    return Arithmetic(dtype, HALVES[dtype], partial(cast, dtype=dtype), True, weights, True)
 
 
 def _with_half(dtype: str) -> list[Arithmetic]:
-    unit, narrow = roundoff(dtype), partial(cast, dtype=dtype)
+    unit, narrow = HALVES[dtype], partial(cast, dtype=dtype)
     return [
         Arithmetic(dtype, unit, narrow, True, "factors"),
         Arithmetic(f"{dtype} weights", unit, narrow, False, "all"),
@@ -80,7 +80,7 @@ _TF32_ROUNDINGS = (
     partial(_tf32, carry=0),  # truncated
 )
 ARITHMETICS = (
-    *(Arithmetic("TF32", roundoff("float16"), each, True, "factors") for each in _TF32_ROUNDINGS),
+    *(Arithmetic("TF32", HALVES["float16"], each, True, "factors") for each in _TF32_ROUNDINGS),
     *(arithmetic for dtype in HALVES for arithmetic in _with_half(dtype)),
 )
 """The likeliest first."""

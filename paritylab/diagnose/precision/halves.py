@@ -9,10 +9,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
-import ml_dtypes
 import numpy as np
 
-from paritylab.arrays import Array, roundoff
+from paritylab.arrays import Array
 from paritylab.diagnose.case import Case, Rewrite, Step
 from paritylab.diagnose.precision.arithmetic import HALVES, Arithmetic, in_half
 from paritylab.isolate.links import Isolation, Link
@@ -52,9 +51,9 @@ class RoundedCase(Case):
     @cached_property
     def _bounds(self) -> tuple[Array, Array]:
         theirs, dtype = np.asarray(self.theirs, np.float64), self.arithmetic.name
-        smallest = float(ml_dtypes.finfo(np.dtype(dtype)).smallest_normal)
+        smallest = float(np.finfo("float16" if dtype == "float16" else "float32").smallest_normal)
         exponent = np.frexp(np.maximum(np.abs(theirs), smallest))[1]
-        half_step = np.ldexp(roundoff(dtype), exponent - 1)
+        half_step = np.ldexp(self.arithmetic.unit, exponent - 1)
         return theirs - half_step, theirs + half_step
 
 

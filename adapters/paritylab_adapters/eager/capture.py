@@ -1,7 +1,6 @@
 """Turn hooked functions and modules into calls on a tape."""
 
 import threading
-import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
@@ -21,7 +20,6 @@ class Capture:
     def __init__(self, tape: Tape) -> None:
         self.tape, self.tensors = tape, tape.tensors
         self._thread, self._busy = threading.get_ident(), False
-        self._constants: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
     @property
     def watching(self) -> bool:
@@ -29,15 +27,13 @@ class Capture:
 
     def from_numpy(self, array: Any) -> Any:
         """A new tensor of the framework."""
-        raise NotImplementedError
+        return np.array(array)
 
     def is_constant(self, thing: Any) -> bool:
-        if not self.tensors.holds(thing):
-            return True
-        return not self.tape.key(thing) and (id(thing) in self._constants or thing.size == 1)
+        return not self.tape.key(thing)
 
     def are_constant(self, tensors: Iterable[Any]) -> None:
-        self._constants.update({id(tensor): tensor for tensor in tensors})
+        """For a framework with operations that go unseen, where that has to be remembered."""
 
     def tensors_in(self, tree: Any) -> list[Any]:
         return [leaf for leaf in leaves(tree).values() if self.tensors.holds(leaf)]
@@ -76,11 +72,11 @@ class Capture:
             return self.record("op", describer, result, args, kwargs)
 
     def module(
-        self, path: str, module: Any, source: Source | None, inputs: Any, run: Callable[[], Any]
+        self, path: str, kind: str, source: Source | None, inputs: Any, run: Callable[[], Any]
     ) -> Any:
         if not path or path == self.tape.path:  # the model itself, `super()`, or a helper method
             return run()
-        self.tape.enter(path, type(module).__name__, inputs, source)
+        self.tape.enter(path, kind, inputs, source)
         result = run()
         with self.quiet():
             # The tape would take a constant that a module returns for the result of hidden code.

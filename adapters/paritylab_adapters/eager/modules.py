@@ -50,7 +50,9 @@ def watching_modules(
         if cls in layers:
             run = partial(capture.layer, partial(layers[cls], module), run)
             path = path or f"{capture.tape.path}.{cls.__name__.lower()}".lstrip(".")
-        return capture.module(path, module, source, (args, kwargs), partial(run, *args, **kwargs))
+        return capture.module(
+            path, type(module).__name__, source, (args, kwargs), partial(run, *args, **kwargs)
+        )
 
     classes = {cls for module in modules.values() for cls in type(module).__mro__}
     with ExitStack() as stack:

@@ -30,9 +30,6 @@ class JaxCapture(Capture):
     def from_numpy(self, array: Any) -> Any:
         return to_jax(array)
 
-    def is_constant(self, thing: Any) -> bool:
-        return not self.tape.key(thing)
-
     @contextmanager
     def running(self) -> Iterator[None]:
         with ExitStack() as stack:

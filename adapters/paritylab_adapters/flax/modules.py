@@ -34,7 +34,7 @@ def watching_linen(capture: Capture) -> Iterator[None]:
             path = path or type(module).__name__.lower()
         source = made_at.get(id(module), (None, None))[1]
         run = partial(method, *args, **kwargs)
-        return capture.module(path, module, source, (args, kwargs), run)
+        return capture.module(path, type(module).__name__, source, (args, kwargs), run)
 
     with hooked_attribute(linen.Module, "__post_init__", made), linen.intercept_methods(intercept):
         yield

@@ -26,7 +26,7 @@ class Named(nn.Module):
 
 
 def build(blueprint: Blueprint) -> FlaxSide:
-    refuse_other_mistakes(blueprint, "Flax")
+    refuse_other_mistakes(blueprint, "Flax", pad_modes=("edge", "reflect", "symmetric", "wrap"))
     model = Named(lambda image: trace_through(blueprint.parts, image, _apply, _in_block))
     variables = {}
     for layer in blueprint.layers():

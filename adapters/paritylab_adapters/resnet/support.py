@@ -7,7 +7,7 @@ from paritylab_adapters.resnet.blueprint import Blueprint, describe
 _FREE = {"dilation", "eps", "pad_mode", "pad_value", "padding", "same", "shape", "stride", "window"}
 
 
-def refuse_other_mistakes(blueprint: Blueprint, framework: str) -> None:
+def refuse_other_mistakes(blueprint: Blueprint, framework: str, pad_modes: tuple[str, ...]) -> None:
     """Windows, eps, weights and wiring may differ from the real model's; nothing else may."""
 
     def fixed(op: Op) -> tuple[str, dict[str, object]]:
@@ -16,7 +16,8 @@ def refuse_other_mistakes(blueprint: Blueprint, framework: str) -> None:
 
     usual = [fixed(layer.op) for layer in describe(blueprint.model).layers()]
     for layer in blueprint.layers():
-        if fixed(layer.op) not in usual:
+        mode = layer.op.settings.get("pad_mode", "constant")
+        if fixed(layer.op) not in usual or mode not in ("constant", *pad_modes):
             raise ParityError(
                 f"The {framework} ResNet cannot be built with that fault in '{layer.name}'. "
                 "Use --b numpy, which takes every --inject."

@@ -1,0 +1,220 @@
+"""Describe ONNX operators as neutral ops.
+
+Each describer takes the result, the node's inputs and then its attributes. See `eager.describe`.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from paritylab.graph import Op
+from paritylab.ops.spatial import same_padding
+from paritylab_adapters.eager import describe
+from paritylab_adapters.eager.describe import (
+    Described,
+    Describer,
+    activation,
+    axes_of,
+    each,
+    weighted,
+)
+
+
+def _sliding(x: Any, window: Any, given: dict[str, Any]) -> dict[str, Any]:
+    rank, automatic = len(window), given.get("auto_pad", "NOTSET")
+    stride, dilation = each(given.get("strides"), rank), each(given.get("dilations"), rank)
+    pads = given.get("pads", [0] * 2 * rank)
+    settings: dict[str, Any] = {"padding": tuple(zip(pads[:rank], pads[rank:]))}
+    if automatic.startswith("SAME"):
+        same, upper = same_padding(x.shape[2:], window, stride, dilation), automatic == "SAME_UPPER"
+        settings = {"padding": tuple(p if upper else p[::-1] for p in same), "same": upper}
+    return {"stride": stride, "dilation": dilation, **settings}
+
+
+def _conv(
+    out: Any, x: Any, weight: Any, bias: Any = None, group: int = 1, **given: Any
+) -> Described:
+    settings = _sliding(x, weight.shape[2:], given) | {"groups": group}
+    return weighted("conv", x, settings, weight=weight, bias=bias)
+
+
+def _conv_transpose(
+    out: Any, x: Any, weight: Any, bias: Any = None, group: int = 1, **given: Any
+) -> Described:
+    if "output_shape" in given or given.get("auto_pad", "").startswith("SAME"):
+        return None
+    settings = _sliding(x, weight.shape[2:], given) | {"groups": group}
+    extra = each(given.get("output_padding", 0), x.ndim - 2)
+    settings["padding"] = tuple((lo, hi - n) for (lo, hi), n in zip(settings["padding"], extra))
+    return weighted("conv_transpose", x, settings, weight=weight, bias=bias)
+
+
+def _gemm(out: Any, x: Any, weight: Any, bias: Any = None, **given: Any) -> Described:
+    plain = given.get("alpha", 1) == given.get("beta", 1) == 1 and not given.get("transA")
+    if not plain or (bias is not None and bias.shape != out.shape[1:]):
+        return None
+    return weighted("dense", x, {}, weight=weight if given.get("transB") else weight.T, bias=bias)
+
+
+def _pool(function: str) -> Describer:
+    def described(out: Any, x: Any, *, kernel_shape: Any, **given: Any) -> Described:
+        settings = _sliding(x, kernel_shape, given) | {
+            "function": function,
+            "window": tuple(kernel_shape),
+            "ceil": bool(given.get("ceil_mode")),
+            "pad_value": 0.0 if given.get("count_include_pad") else None,
+        }
+        return None if isinstance(out, tuple) else (Op("pool", settings), [x])
+
+    return described
+
+
+def _global_pool(function: str) -> Describer:
+    return lambda out, x: (Op("adaptive_pool", {"function": function, "size": out.shape[2:]}), [x])
+
+
+def _batch_norm(
+    out: Any, x: Any, *learned: Any, epsilon: float = 1e-5, momentum: float = 0.9, **given: Any
+) -> Described:
+    settings = {"form": "batch", "axes": (1,), "eps": epsilon, "momentum": 1 - momentum}
+    weights = dict(zip(("weight", "bias", "mean", "var"), learned))
+    return weighted("norm", x, settings | {"running": not given.get("training_mode")}, **weights)
+
+
+def _norm(form: str) -> Describer:
+    def described(
+        out: Any, x: Any, *learned: Any, epsilon: float = 1e-5, **given: Any
+    ) -> Described:
+        trailing = range(given.get("axis", -1) % x.ndim, x.ndim)
+        axes = tuple(trailing) if form in ("layer", "rms") else (1,)
+        settings: dict[str, Any] = {"form": form, "axes": axes, "eps": epsilon}
+        if form == "group":
+            settings["groups"] = given["num_groups"]
+        weights = {r: w.reshape(-1) for r, w in zip(("weight", "bias"), learned) if w is not None}
+        size = np.prod([x.shape[axis] for axis in axes])
+        fits = not isinstance(out, tuple) and all(w.size == size for w in weights.values())
+        return weighted("norm", x, settings, **weights) if fits else None
+
+    return described
+
+
+def _softmax(log: bool) -> Describer:
+    def described(out: Any, x: Any, axis: int = -1, flattens: bool = False) -> Described:
+        return describe.softmax(log)(out, x, range(axis % x.ndim, x.ndim) if flattens else axis)
+
+    return described
+
+
+def _reduce(function: str) -> Describer:
+    def described(out: Any, x: Any, axes: Any = None, keepdims: int = 1, **given: Any) -> Described:
+        if axes is None or not len(axes):
+            return None if given.get("noop_with_empty_axes") else describe.reduce(function)(out, x)
+        return describe.reduce(function)(out, x, axes)
+
+    return described
+
+
+def _slice(
+    out: Any, x: Any, starts: Any, ends: Any, axes: Any = None, steps: Any = None
+) -> Described:
+    index = [slice(None)] * x.ndim
+    for at, axis in enumerate(range(len(starts)) if axes is None else axes):
+        index[axis] = slice(starts[at], ends[at], None if steps is None else steps[at])
+    return describe.index(out, x, tuple(index))
+
+
+def _gather(out: Any, x: Any, indices: Any, axis: int = 0) -> Described:
+    if indices.ndim:
+        return describe.take(out, x, indices, axis)
+    return describe.index(out, x, (*[slice(None)] * (axis % x.ndim), int(indices)))
+
+
+def _pad(
+    out: Any, x: Any, pads: Any, value: Any = None, axes: Any = None, mode: str = "constant"
+) -> Described:
+    widths = np.zeros((x.ndim, 2), int)
+    widths[slice(None) if axes is None else axes] = np.reshape(pads, (2, -1)).T
+    return describe.pad(out, x, widths, mode, np.sum(0 if value is None else value))
+
+
+def _resize(
+    out: Any, x: Any, roi: Any = None, scales: Any = None, sizes: Any = None, **given: Any
+) -> Described:
+    kernel = given.get("mode", "nearest")
+    grids = {"asymmetric": "origin", "align_corners": "corners", "half_pixel": "half_pixel"}
+    written = given.get("coordinate_transformation_mode", "half_pixel").removeprefix("pytorch_")
+    rounding = "floor" if written == "asymmetric" else "round_prefer_ceil"
+    if written not in grids or out.shape[:2] != x.shape[:2] or given.get("exclude_outside"):
+        return None
+    if kernel == "nearest" and given.get("nearest_mode") != rounding:
+        return None
+    settings = {"size": out.shape[2:], "kernel": kernel, "grid": grids[written]}
+    settings |= {
+        "antialias": bool(given.get("antialias")),
+        "cubic": given.get("cubic_coeff_a", -0.75),
+    }
+    if scales is not None and scales.size == x.ndim:
+        settings["scale"] = tuple(scales[2:].tolist())
+    return Op("resize", settings), [x]
+
+
+def _hard_sigmoid(out: Any, x: Any, alpha: float = 0.2, beta: float = 0.5) -> Described:
+    return activation("hard_sigmoid", "alpha", slope=0.2)(out, x, alpha) if beta == 0.5 else None
+
+
+def _dropout(out: Any, x: Any, ratio: Any = 0.5, training: Any = False, **_: Any) -> Described:
+    rate = 0.5 if ratio is None else float(ratio)
+    op = Op("dropout", {"rate": rate, "active": bool(training and rate)})
+    return None if isinstance(out, tuple) else (op, [x])
+
+
+_PLAIN = "Abs Cos Erf Exp Log Mish Neg Relu Selu Sigmoid Sin Softplus Softsign Sqrt Tanh"
+DESCRIBERS: dict[str, Describer] = {
+    **{name: activation(name.lower()) for name in _PLAIN.split()},
+    **{name: describe.arithmetic(name.lower()) for name in ("Add", "Sub", "Mul", "Div", "Pow")},
+    **{f"Reduce{name}": _reduce(name.lower()) for name in ("Mean", "Sum", "Max", "Min")},
+    **dict.fromkeys(("Expand", "Flatten", "Reshape", "Squeeze", "Unsqueeze"), describe.reshape),
+    **dict.fromkeys(("Cast", "CastLike", "Identity"), describe.cast),
+    "AveragePool": _pool("mean"),
+    "BatchNormalization": _batch_norm,
+    "Celu": activation("celu", "alpha", alpha=1.0),
+    "Clip": describe.clip,
+    "Concat": lambda out, *arrays, axis: describe.concat(out, arrays, axis),
+    "Conv": _conv,
+    "ConvTranspose": _conv_transpose,
+    "DepthToSpace": lambda out, x, blocksize, mode="DCR": (
+        Op("pixel_shuffle", {"factor": blocksize, "channel_major": mode == "CRD"}),
+        [x],
+    ),
+    "Dropout": _dropout,
+    "Elu": activation("elu", "alpha", alpha=1.0),
+    "Gather": _gather,
+    "Gelu": lambda out, x, approximate="none": activation(
+        "gelu_tanh" if approximate == "tanh" else "gelu"
+    )(out, x),
+    "Gemm": _gemm,
+    "GlobalAveragePool": _global_pool("mean"),
+    "GlobalMaxPool": _global_pool("max"),
+    "GroupNormalization": _norm("group"),
+    "HardSigmoid": _hard_sigmoid,
+    "HardSwish": activation("hard_swish"),
+    "InstanceNormalization": _norm("instance"),
+    "LayerNormalization": _norm("layer"),
+    "LeakyRelu": activation("leaky_relu", "alpha", slope=0.01),
+    "LogSoftmax": _softmax(log=True),
+    "MatMul": describe.matmul,
+    "Max": describe.arithmetic("maximum"),
+    "MaxPool": _pool("max"),
+    "Min": describe.arithmetic("minimum"),
+    "Pad": _pad,
+    "PRelu": lambda out, x, slope: weighted("activation", x, {"function": "prelu"}, weight=slope),
+    "Resize": _resize,
+    "RMSNormalization": _norm("rms"),
+    "SimplifiedLayerNormalization": _norm("rms"),
+    "Slice": _slice,
+    "Softmax": _softmax(log=False),
+    "Split": lambda out, x, *_, axis=0, **__: (
+        describe.split(out, x, axis=axis) if isinstance(out, tuple) else None
+    ),
+    "Transpose": lambda out, x, perm=None: describe.transpose(x, perm or axes_of(x, None)[::-1]),
+}

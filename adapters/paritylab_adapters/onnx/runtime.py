@@ -1,0 +1,71 @@
+"""Run a whole model, or one node of it, in ONNX Runtime."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import onnx
+import onnxruntime as ort
+from onnx import helper
+
+_SILENT = 4  # errors are raised as well, so logging them would say everything twice
+
+
+def session(model: bytes | str, options: Any = None) -> Any:
+    options = options or ort.SessionOptions()
+    options.log_severity_level = _SILENT
+    return ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+class NodeRunner:
+    """Runs nodes one at a time, so that any value can be seen and replaced between them."""
+
+    def __init__(self, model: Any) -> None:
+        self._header = {
+            "opset_imports": model.opset_import,
+            "ir_version": max(model.ir_version, 4),
+            "functions": model.functions,
+        }
+        self._sessions: dict[tuple[Any, ...], Any] = {}
+
+    def __call__(self, node: Any, given: Mapping[str, Any]) -> dict[str, Any]:
+        """`given` holds the node's inputs, and what its subgraphs read from outside."""
+        # Under neutral names, nodes that differ only in their weights share one session.
+        nested = any(attribute.HasField("g") for attribute in node.attribute)
+        outputs = list(filter(None, node.output))
+        names = {"": ""} | {n: n if nested else str(i) for i, n in enumerate([*given, *outputs])}
+        alone = onnx.NodeProto(
+            op_type=node.op_type,
+            domain=node.domain,
+            overload=node.overload,
+            attribute=node.attribute,
+            input=[names[name] for name in node.input],
+            output=[names[name] for name in node.output],
+        )
+        feed = {names[name]: value for name, value in given.items()}
+        inputs = [_declared(name, value) for name, value in feed.items()]
+        key = tuple(part.SerializeToString() for part in (alone, *inputs))
+        if key not in self._sessions:
+            results = [onnx.ValueInfoProto(name=names[name]) for name in outputs]
+            graph = helper.make_graph([alone], "node", inputs, results)
+            model = helper.make_model(graph, **self._header)
+            self._sessions[key] = session(model.SerializeToString(), _one_of_many())
+        return dict(zip(outputs, self._sessions[key].run(None, feed)))
+
+
+def _declared(name: str, value: Any) -> Any:
+    if isinstance(value, list):
+        kind = helper.np_dtype_to_tensor_dtype(value[0].dtype) if value else onnx.TensorProto.FLOAT
+        return helper.make_tensor_sequence_value_info(name, kind, None)
+    kind = helper.np_dtype_to_tensor_dtype(value.dtype)
+    return helper.make_tensor_value_info(name, kind, [None] * value.ndim)
+
+
+def _one_of_many() -> Any:
+    """Each session has its own threads and memory, so it must hold on to little of either."""
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.enable_cpu_mem_arena = False
+    options.intra_op_num_threads = min(os.cpu_count() or 1, 4)
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    return options

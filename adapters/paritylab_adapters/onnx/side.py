@@ -1,0 +1,99 @@
+"""An ONNX model as a side."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+
+from paritylab.arrays import Array, leaves
+from paritylab.errors import ParityError, listing
+from paritylab.layouts import layout_name
+from paritylab.sides.base import Feed, InputSpec, Profile, Side
+from paritylab.tape import OUTPUT, Tape, Tensors
+from paritylab_adapters.onnx.graph import Graph
+from paritylab_adapters.onnx.runtime import session
+from paritylab_adapters.onnx.steps import Run, Step, plan
+
+TENSORS = Tensors()
+
+
+@dataclass
+class OnnxSide(Side):
+    model: Any
+    file: Path | None = None
+    first_input: InputSpec | None = None
+
+    @cached_property
+    def graph(self) -> Graph:
+        return Graph(self.model)
+
+    @cached_property
+    def steps(self) -> list[Step]:
+        return plan(self.graph)
+
+    def profile(self) -> Profile:
+        specs = (self.first_input,) if self.first_input else map(self._spec, self.graph.inputs)
+        return Profile("onnx", tuple(specs), sees_every_op=True, ships_optimised=True)
+
+    def versions(self) -> dict[str, str]:
+        return {**super().versions(), "onnxruntime": onnxruntime.__version__}
+
+    def run(self, feed: Feed, tape: Tape) -> None:
+        inputs = {name: tape.input(name, array) for name, array in self._inputs(feed).items()}
+        tape.outputs(Run(self.graph, self.steps, tape)(inputs))
+
+    def shipped(self, feed: Feed) -> dict[str, Array]:
+        """The outputs of the untouched model, with ONNX Runtime's optimisations on."""
+        try:
+            whole = session(str(self.file) if self.file else self.model.SerializeToString())
+            result = whole.run(None, self._inputs(feed))
+        except Exception as error:  # ONNX Runtime's errors have no base class of their own
+            raise ParityError(f"ONNX Runtime cannot run the whole model: {error}") from None
+        found = (leaf for leaf in leaves(result).values() if isinstance(leaf, np.ndarray))
+        return {f"{OUTPUT}#{n}" if n > 1 else OUTPUT: array for n, array in enumerate(found, 1)}
+
+    def _spec(self, value: Any) -> InputSpec:
+        declared = value.type.tensor_type
+        if not declared.elem_type:
+            raise ParityError(
+                f"The ONNX input '{value.name}' is not a tensor, so it cannot be fed."
+            )
+        shape = tuple(max(axis.dim_value, 0) or None for axis in declared.shape.dim)
+        readers = self.graph.readers[value.name]
+        tables = (self.graph.constants[n.input[0]] for n in readers if self.graph.is_lookup(n))
+        convolves = any(node.op_type == "Conv" for node in self.graph.nodes)
+        channels_last = any(node.op_type == "Transpose" for node in readers)
+        return InputSpec(
+            value.name,
+            shape or None,
+            onnx.helper.tensor_dtype_to_np_dtype(declared.elem_type).name,
+            layout_name(len(shape), channels_last) if convolves else None,
+            min(map(len, tables), default=None),
+        )
+
+    def _inputs(self, feed: Feed) -> dict[str, Array]:
+        specs = {value.name: self._spec(value) for value in self.graph.inputs}
+        positional = list(leaves(feed.args).values())
+        given = dict(zip(specs, positional)) | dict(feed.kwargs)
+        if given.keys() != specs.keys() or len(positional) > len(specs):
+            raise ValueError(f"The model takes these inputs: {listing(specs)}.")
+        arrays = {
+            name: np.array(given[name], spec.dtype, order="C") for name, spec in specs.items()
+        }
+        for name, array in arrays.items():
+            wanted = specs[name].shape or array.shape
+            if len(wanted) != array.ndim or any(
+                n not in (None, m) for n, m in zip(wanted, array.shape)
+            ):
+                raise ValueError(f"The input '{name}' must have the shape {list(wanted)}.")
+        return arrays
+
+
+def wrap(model: Any) -> OnnxSide:
+    if not isinstance(model, onnx.ModelProto):
+        raise ParityError("Give an ONNX model as its file's path, or as an onnx.ModelProto.")
+    return OnnxSide(model)

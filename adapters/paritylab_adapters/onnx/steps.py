@@ -1,0 +1,121 @@
+"""Run an ONNX graph as a sequence of layers inside the modules that they came from."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from paritylab.graph import Op
+from paritylab.tape import Tape
+from paritylab_adapters.eager.capture import Capture
+from paritylab_adapters.eager.describe import Described, Describer, axes_of
+from paritylab_adapters.onnx.describe import DESCRIBERS
+from paritylab_adapters.onnx.fusion import as_written, fused
+from paritylab_adapters.onnx.graph import Graph, attributes, reads
+from paritylab_adapters.onnx.paths import Module, Paths, exported_line
+
+
+@dataclass(frozen=True)
+class Step:
+    nodes: Sequence[Any]
+    modules: tuple[Module, ...]
+    name: str = ""  # empty for work on shapes, which is not recorded
+    inputs: Sequence[str] = ()
+    describer: Describer | None = None
+
+    @property
+    def outputs(self) -> list[str]:
+        return list(filter(None, self.nodes[-1].output))
+
+
+def plan(graph: Graph) -> list[Step]:
+    paths, steps = Paths(graph.constants), list[Step]()
+    chains: dict[int, tuple[list[Any], str, Op]] = {}  # by the id of each node in them
+    for node in graph.nodes:
+        if not graph.varies(node):
+            steps.append(Step([node], steps[-1].modules if steps else ()))
+            continue
+        if id(node) not in chains and (found := fused(graph, node)):
+            chains |= dict.fromkeys(map(id, found[0]), found)
+        if id(node) not in chains:
+            inputs = [*node.input, *(name for name in reads(node) if name not in node.input)]
+            name = node.op_type.lower()
+            steps.append(Step([node], paths.around(node), name, inputs, _describer(node, graph)))
+        elif node is chains[id(node)][0][-1]:
+            nodes, x, op = chains[id(node)]
+            name = op.settings.get("function", op.kind)
+            steps.append(Step(nodes, paths.around(nodes[0]), name, [x], partial(_known, op)))
+    return steps
+
+
+def _describer(node: Any, graph: Graph) -> Describer | None:
+    if node.op_type not in DESCRIBERS or node.domain not in ("", "ai.onnx", "com.microsoft"):
+        return None
+    given = {k: as_written(v) if isinstance(v, float) else v for k, v in attributes(node).items()}
+    if node.op_type.endswith("Softmax") and graph.opset < 13:
+        given = {"axis": 1, **given, "flattens": True}
+    return partial(DESCRIBERS[node.op_type], **given)
+
+
+def _known(op: Op, out: Any, x: Any) -> Described:
+    return op.with_settings(axes=axes_of(x, op.settings["axes"])) if op.kind == "norm" else op, [x]
+
+
+class Run:
+    def __init__(self, graph: Graph, steps: Sequence[Step], tape: Tape) -> None:
+        self.graph, self.steps, self.capture = graph, steps, Capture(tape)
+        self.values: dict[str, Any] = dict(graph.constants)
+        self.last_read = {
+            n: i for i, step in enumerate(steps) for node in step.nodes for n in reads(node)
+        }
+        self.last_used = {n: i for i, step in enumerate(steps) for n in step.inputs}
+        for latest in (self.last_read, self.last_used):
+            latest.update(dict.fromkeys(graph.outputs, len(steps)))
+
+    def __call__(self, inputs: dict[str, Any]) -> dict[str, Any]:
+        self.values |= inputs
+        self._run(range(len(self.steps)), 0)
+        return {name: self.values[name] for name in self.graph.outputs}
+
+    def _run(self, indexes: Sequence[int], depth: int) -> None:
+        def module_at(index: int) -> tuple[Module, ...]:
+            return self.steps[index].modules[depth : depth + 1]
+
+        for modules, group in itertools.groupby(indexes, module_at):
+            inside = list(group)
+            if modules:
+                self._module(modules[0], inside, depth)
+            else:
+                for index in inside:
+                    self._step(index)
+
+    def _module(self, module: Module, inside: list[int], depth: int) -> None:
+        steps = [self.steps[index] for index in inside]
+
+        def body() -> list[Any]:
+            self._run(inside, depth + 1)
+            made = (name for step in steps for name in step.outputs)
+            return [self.values[n] for n in made if self.last_used.get(n, 0) > inside[-1]]
+
+        used = dict.fromkeys(name for step in steps for name in step.inputs)
+        inputs = [self.values[name] for name in used if name in self.values]
+        self.capture.module(
+            module.path, module.type, exported_line(steps[0].nodes[0]), inputs, body
+        )
+
+    def _step(self, index: int) -> None:
+        step, values = self.steps[index], self.values
+        for node in step.nodes:
+            values |= self.graph.run(node, {name: values[name] for name in reads(node)})
+        if step.name:
+            made = tuple(values[name] for name in step.outputs)
+            inputs = [values.get(name) for name in step.inputs]
+            single = len(made) == 1
+            result = self.capture.record(
+                step.name, step.describer, made[0] if single else made, inputs, {}
+            )
+            values.update(zip(step.outputs, [result] if single else result))
+        for name in {name for node in step.nodes for name in reads(node)}:
+            if self.last_read[name] == index:
+                del values[name]

@@ -12,7 +12,7 @@ from paritylab.align.pairing import align
 from paritylab.align.targets import find_targets, named_values
 from paritylab.arrays import Array
 from paritylab.crosschecks import add_amplified_fault, left_random, unrepeatable
-from paritylab.diagnose.triage import triage
+from paritylab.diagnose.triage import Outcome, triage
 from paritylab.graph import Trace
 from paritylab.isolate.links import Isolation, Plan
 from paritylab.isolate.substitution import isolate
@@ -50,6 +50,10 @@ def compare(a: Host, b: Host, options: Options, progress: Progress = str) -> Rep
 
 
 def judge(recording: Recording, options: Options, progress: Progress = str) -> Report:
+    return conclude(examine(recording, options, progress), recording, options)
+
+
+def examine(recording: Recording, options: Options, progress: Progress = str) -> Outcome:
     a, b = recording.a, recording.b
     host = (a if recording.reruns_a else b).host
     progress("Pairing the layers")
@@ -61,6 +65,11 @@ def judge(recording: Recording, options: Options, progress: Progress = str) -> R
     progress("Looking for causes")
     outcome = triage(host, isolation)
     add_amplified_fault(host, outcome)
+    return outcome
+
+
+def conclude(outcome: Outcome, recording: Recording, options: Options) -> Report:
+    a, b = recording.a, recording.b
     report = build_report(outcome, a.host.spec.label, b.host.spec.label)
     unexplained = not (options.train or options.in_turn) and any(
         not fault.confirmed for fault in report.faults

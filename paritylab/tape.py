@@ -39,6 +39,10 @@ class Tensors:
         """A tensor to use in place of `tensor`, of its type and device, with these values."""
         return np.array(array, tensor.dtype, order="C")
 
+    def contiguous(self, array: Array) -> Array:
+        """The array in C order. A framework may transpose faster than NumPy does."""
+        return np.asarray(array, order="C")
+
     def version(self, tensor: Any) -> int:
         """A number that changes when the tensor is written in place."""
         return 0

@@ -1,5 +1,6 @@
 """The command line. Each command imports the engine only when it runs, so `--help` is instant."""
 
+import os
 import signal
 import sys
 import traceback
@@ -7,8 +8,8 @@ import traceback
 import typer
 
 from paritylab.cli.diff import diff
-from paritylab.cli.record import record
 from paritylab.cli.show import show
+from paritylab.cli.record import record
 from paritylab.errors import ParityError
 
 app = typer.Typer(
@@ -18,7 +19,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (
+for command in (diff, record, show,):
     diff,
     record,
     show,
@@ -26,7 +27,17 @@ for command in (
     app.command()(command)
 
 
+# Workers inherit these. Two of them share the cores, so idle threads must not spin; and glibc
+# would map fresh pages for each large tensor, which costs as much as computing it.
+_ENVIRONMENT = {
+    "OMP_WAIT_POLICY": "PASSIVE",
+    "OPENBLAS_THREAD_TIMEOUT": "12",
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1:glibc.malloc.mmap_threshold=268435456:glibc.malloc.trim_threshold=536870912",
+}
+
+
 def main() -> None:
+    os.environ.update(_ENVIRONMENT | os.environ)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # unwind, so that nothing is left
     try:
         app(prog_name="paritylab")

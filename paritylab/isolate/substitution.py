@@ -19,6 +19,7 @@ from paritylab.judge.measure import Gap, measure
 from paritylab.judge.tolerances import rules_by_call
 from paritylab.sides.base import Side, Stop
 from paritylab.store import Store
+from paritylab.tape import Tensors
 
 _STEP_CALLS = 256  # the most calls of one step that count towards its budget
 _NEARBY_VALUES = 128
@@ -28,7 +29,7 @@ _GROWTH = 8  # how much a layer that cannot be run alone may amplify the error i
 def isolate(side: Side, plan: Plan) -> tuple[dict[str, Link], dict[str, Tensor], str]:
     """The links, the values seen, and the model's error if it could not take their values."""
     with Store(plan.folder) as store:
-        run = _Substitution(plan, store)
+        run = _Substitution(plan, store, side.tensors)
         try:
             side.rerun(plan.feed, run.visit)
         except RunError as error:
@@ -39,8 +40,8 @@ def isolate(side: Side, plan: Plan) -> tuple[dict[str, Link], dict[str, Tensor],
 
 
 class _Substitution:
-    def __init__(self, plan: Plan, store: Store) -> None:
-        self.plan, self.store = plan, store
+    def __init__(self, plan: Plan, store: Store, tensors: Tensors) -> None:
+        self.plan, self.store, self.tensors = plan, store, tensors
         self.links: dict[str, Link] = {}
         self.seen: dict[str, Tensor] = {}
         self.error: Exception | None = None
@@ -99,7 +100,7 @@ class _Substitution:
         plan = self.plan
         recorded = plan.theirs.load(partner)
         view = self._choose_view(key, value, ours, plan.theirs.values[partner], recorded)
-        theirs = np.asarray(view(recorded), order="C")
+        theirs = self.tensors.contiguous(view(recorded))
         gap = measure(ours, theirs)
         our_step = plan.ours.segment(key, self.links, _STEP_CALLS)
         their_step = plan.theirs.segment(partner, self.claimed, _STEP_CALLS)

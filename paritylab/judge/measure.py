@@ -41,7 +41,7 @@ def measure(ours: Array, theirs: Array) -> Gap:
                 for x in (left, right)
             )
             d = a - b
-            squares += (np.einsum("i,i", a, a), np.einsum("i,i", b, b), np.einsum("i,i", d, d))
+            squares += (a @ a, b @ b, d @ d)
             worst = max(worst, float(d.max()), -float(d.min()))
             low, high = min(low, float(a.min())), max(high, float(a.max()))
     scale = max(squares[:2])

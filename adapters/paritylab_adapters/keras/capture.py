@@ -12,7 +12,9 @@ from typing import Any
 
 import keras
 import numpy as np
+from keras.src.backend.common.global_state import get_global_attribute
 from keras.src.backend.common.masking import get_keras_mask, set_keras_mask
+from keras.src.ops.symbolic_arguments import SymbolicArguments
 
 from paritylab.arrays import Array, Shape, leaves
 from paritylab.graph import Op
@@ -20,6 +22,7 @@ from paritylab.sources import defining_line
 from paritylab.tape import Tape, Tensors
 from paritylab_adapters.keras.describe import activation, depthwise, pointwise, read
 from paritylab_adapters.keras.describe_rnn import describer_for, is_recurrent
+from paritylab_adapters.keras.memory import releasing
 
 _SEPARABLE = (keras.layers.SeparableConv1D, keras.layers.SeparableConv2D)
 
@@ -85,6 +88,11 @@ class Capture:
         with (
             _swapped(keras.Operation, "__call__", watched_call),
             _swapped(keras.DTypePolicy, "convert_input", watched_convert),
+            _swapped(
+                SymbolicArguments,
+                "fill_in",
+                releasing(SymbolicArguments.fill_in, lambda: self.owners[-1]),
+            ),
         ):
             yield
 
@@ -143,12 +151,17 @@ class Capture:
         shape = tuple(inputs[0].shape) if inputs else ()
         if type(operation) in _SEPARABLE:
             return self._separable(operation, inputs[0], shape)
+        # In a subclassed model, the mode reaches inner layers through Keras's call context.
+        inherited = getattr(get_global_attribute("current_call_ctx"), "training", None)
+        keywords = (
+            kwargs if kwargs.get("training") is not None else {**kwargs, "training": inherited}
+        )
         with self._as_leaf():
             result = run(*args, **kwargs)
 
         def describe() -> Op:
             describer = describer_for(operation)
-            op = describer(operation, shape, kwargs) if describer else None
+            op = describer(operation, shape, keywords) if describer else None
             if op and op.kind in ("arithmetic", "matmul") and len(inputs) == 1:
                 op = _with_constant(op, args, self.tape.tensors)
             return op or Op(

@@ -49,6 +49,12 @@ class TorchTensors(Tensors):
             target.detach().copy_(source)
         return target
 
+    def contiguous(self, array: Array) -> Array:
+        if array.flags.c_contiguous or array.dtype != np.float32:
+            return super().contiguous(array)
+        with torch._C.DisableTorchFunction():
+            return np.asarray(to_torch(array).contiguous().numpy())
+
     def version(self, tensor: Any) -> int:
         return 0 if tensor.is_inference() else int(tensor._version)
 

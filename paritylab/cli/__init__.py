@@ -8,8 +8,8 @@ import traceback
 import typer
 
 from paritylab.cli.diff import diff
-from paritylab.cli.show import show
 from paritylab.cli.record import record
+from paritylab.cli.show import show
 from paritylab.errors import ParityError
 
 app = typer.Typer(
@@ -19,11 +19,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (diff, record, show,):
-    diff,
-    record,
-    show,
-):
+for command in (diff, record, show):
     app.command()(command)
 
 
@@ -32,7 +28,10 @@ for command in (diff, record, show,):
 _ENVIRONMENT = {
     "OMP_WAIT_POLICY": "PASSIVE",
     "OPENBLAS_THREAD_TIMEOUT": "12",
-    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1:glibc.malloc.mmap_threshold=268435456:glibc.malloc.trim_threshold=536870912",
+    "GLIBC_TUNABLES": ":".join(
+        f"glibc.malloc.{each}"
+        for each in ("hugetlb=1", f"mmap_threshold={1 << 25}", f"trim_threshold={1 << 29}")
+    ),
 }
 
 

@@ -73,7 +73,7 @@ class Isolation:
     def substitute(self, link: Link, ours: Array) -> Array:
         """What takes the place of our value: theirs, except at hidden positions."""
         theirs = self.recorded(link)
-        hidden = hidden_in(ours.shape, self.plan.masks) if link.masked else None
+        hidden = hidden_in(ours.shape, self.plan.masks, (ours, theirs)) if link.masked else None
         return theirs if hidden is None else np.where(hidden, ours, theirs)
 
     def passed_on(self, key: str) -> Array:

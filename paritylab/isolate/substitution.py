@@ -118,7 +118,7 @@ class _Substitution:
         if not isolated:
             inherited = _GROWTH * self._incoming_error(our_step)
             budget = budget.widened(Gap(inherited, inherited, 1.0))
-        hidden = None if budget.allows(gap) else hidden_in(ours.shape, plan.masks)
+        hidden = None if budget.allows(gap) else hidden_in(ours.shape, plan.masks, (ours, theirs))
         masked = False
         if hidden is not None and ours.shape == theirs.shape:
             blended = np.where(hidden, ours, theirs)

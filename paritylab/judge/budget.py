@@ -14,7 +14,7 @@ import numpy as np
 
 from paritylab.arrays import Array, is_float, roundoff
 from paritylab.graph import Call, Trace
-from paritylab.judge.measure import Gap
+from paritylab.judge.measure import MASKED, Gap
 
 SINGLE = roundoff("float32")
 HALF = roundoff("float16")
@@ -122,6 +122,12 @@ def jitter_sizes(calls: Sequence[Call], trace: Trace, unit: float) -> dict[str, 
     return sizes
 
 
+def _masked_scores(values: Array) -> Array:
+    """Scores that a mask pushed far below the others. Their rounding reaches no result."""
+    low = values <= MASKED
+    return low & bool(values.max(initial=0) < -MASKED / 10)
+
+
 def jitter(array: Array, size: float, rng: np.random.Generator) -> Array:
     if not is_float(array.dtype):
         return array
@@ -130,4 +136,4 @@ def jitter(array: Array, size: float, rng: np.random.Generator) -> Array:
     values = array.astype(wide, copy=False)
     with np.errstate(all="ignore"):
         moved = values + values * (noise * wide(size * math.sqrt(12)))
-    return np.where(np.isfinite(moved), moved, values)
+    return np.where(np.isfinite(moved) & ~_masked_scores(values), moved, values)

@@ -8,7 +8,7 @@ import numpy as np
 from paritylab.arrays import Array
 
 _CHUNK = 1 << 16  # elements; two inputs and their difference stay in cache
-_MASKED = -9e3  # scores at or below this were masked out, and would swamp the norm
+MASKED = -9e3  # scores at or below this were masked out, and would swamp the norm
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ def measure(ours: Array, theirs: Array) -> Gap:
             worst = max(worst, float(d.max()), -float(d.min()))
             low, high = min(low, float(a.min())), max(high, float(a.max()))
     scale = max(squares[:2])
-    if np.isfinite(squares).all() and low > _MASKED and (scale > 1e-18 or not worst):
+    if np.isfinite(squares).all() and low > MASKED and (scale > 1e-18 or not worst):
         return Gap(math.sqrt(squares[2] / scale) if worst else 0.0, worst, max(high, -low))
     return _measure_extremes(left.astype(np.float64), right.astype(np.float64))
 
@@ -53,7 +53,7 @@ def measure(ours: Array, theirs: Array) -> Gap:
 def _measure_extremes(ours: Array, theirs: Array) -> Gap:
     """The slow way, for tensors with NaN, infinities, masks or values near their type's limits."""
     nan = np.isnan(ours) & np.isnan(theirs)
-    masked = (ours <= _MASKED) & (theirs <= _MASKED) & np.isclose(ours, theirs, rtol=1e-6, atol=0)
+    masked = (ours <= MASKED) & (theirs <= MASKED) & np.isclose(ours, theirs, rtol=1e-6, atol=0)
     kept = ~(nan | (masked & ~masked.all()) | (np.isinf(ours) & (ours == theirs)))
     a, b = ours[kept], theirs[kept]
     if not (np.isfinite(a).all() and np.isfinite(b).all()):

@@ -3,12 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from paritylab.arrays import SAMPLE_SIZE, Array, Shape, compact, leaves, map_leaves, sample
+from paritylab.arrays import SAMPLE_SIZE, Array, Shape, Tensor, compact, leaves, map_leaves, sample
 from paritylab.errors import ParityError, RunError
 from paritylab.graph import Trace, Value
 from paritylab.layouts import declare_layouts
@@ -109,11 +110,14 @@ class Side(ABC):
                     data, part = None, store.put(sample(array))
                 values[key] = Value(array.shape, array.dtype.name, data, part)
 
-            tape = Tape(self.tensors, visit, store.put)
+            tape = Tape(self.tensors, visit, partial(self.keep, store))
             self._run(feed, tape)
         framework = self.profile().framework
         trace = Trace(framework, tuple(tape.calls), values, tape.scopes, versions=self.versions())
         return declare_layouts(trace)
+
+    def keep(self, store: Store, weight: Array) -> Tensor:
+        return store.put(weight)
 
     def rerun(self, feed: Feed, visit: Visit) -> None:
         """Run again, showing each value to `visit` under the key that `record` gave it."""

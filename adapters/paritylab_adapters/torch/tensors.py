@@ -50,10 +50,15 @@ class TorchTensors(Tensors):
         return target
 
     def contiguous(self, array: Array) -> Array:
-        if array.flags.c_contiguous or array.dtype != np.float32:
+        if array.flags.c_contiguous or array.dtype != np.float32 or array.ndim < 3:
             return super().contiguous(array)
         with torch._C.DisableTorchFunction():
-            return np.asarray(to_torch(array).contiguous().numpy())
+            ordered = np.empty(array.shape, array.dtype)
+            for target, source in zip(to_torch(ordered), to_torch(array)):
+                target.flatten(1).copy_(
+                    source.flatten(1)
+                )  # torch's blocked copy takes only matrices
+        return ordered
 
     def version(self, tensor: Any) -> int:
         return 0 if tensor.is_inference() else int(tensor._version)

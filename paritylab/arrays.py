@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Any, Protocol
@@ -22,6 +23,35 @@ class Tensor(Protocol):
     def shape(self) -> Shape: ...
 
     def __array__(self) -> Array: ...
+
+
+class Resident(ABC):
+    """A tensor that stays on its device. It answers what comparing needs; `np.asarray` fetches it."""
+
+    @property
+    @abstractmethod
+    def shape(self) -> Shape: ...
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @abstractmethod
+    def every(self, step: int) -> Array:
+        """The elements at this stride, in C order."""
+
+    @abstractmethod
+    def kept(self) -> Any:
+        """A copy that outlives the visit, or None if the device has no room for it."""
+
+    @abstractmethod
+    def moments(self, other: Any) -> list[float]:
+        """The sums of squares of it, `other` and their difference; the largest difference; and
+        its own lowest and highest elements."""
 
 
 def dtype_named(name: str) -> np.dtype[Any]:
@@ -60,6 +90,8 @@ def sample(array: Array) -> Array:
     step = max(array.size // SAMPLE_SIZE, 1)
     while step > 1 and math.gcd(step, array.size) > 1:  # a shared factor would skip whole channels
         step += 1
+    if isinstance(array, Resident):
+        return array.every(step)
     return array.reshape(-1)[::step].copy() if array.flags.c_contiguous else array.flat[::step]
 
 

@@ -74,6 +74,10 @@ def record_both(a: Host, b: Host, options: Options) -> Recording:
 
     def start(host: Host, feed: Feed) -> Future[Trace]:
         compared_with = (host is a) != reruns_a and (in_turn or not options.only)
+        if _share_a_device(a, b) and not options.train:
+            return host.submit(
+                methodcaller("record", feed, host.folder, compared_with, resident=True)
+            )
         return host.record(feed, whole=compared_with or not host.profile.live)
 
     leading = start(lead, given.feed)
@@ -87,6 +91,11 @@ def record_both(a: Host, b: Host, options: Options) -> Recording:
         following = _follow(follower, lead, given.feed, leading, start)
     runs = Run(lead, given.feed, leading.result()), following
     return Recording(*(runs if lead is a else runs[::-1]), given, reruns_a)
+
+
+def _share_a_device(a: Host, b: Host) -> bool:
+    local = isinstance(a, LocalHost) and isinstance(b, LocalHost)
+    return local and a.profile.device == b.profile.device != "cpu"
 
 
 def _suits_isolation(a: Host, b: Host) -> bool:

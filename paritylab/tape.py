@@ -35,6 +35,10 @@ class Tensors:
     def read(self, tensor: Any) -> Array:
         return np.asarray(tensor)
 
+    def borrow(self, tensor: Any) -> Any:
+        """As `read`, but a tensor on a device may stay there as a `Resident`."""
+        return self.read(tensor)
+
     def replace(self, tensor: Any, array: Array) -> Any:
         """A tensor to use in place of `tensor`, of its type and device, with these values."""
         return np.array(array, tensor.dtype, order="C")
@@ -61,9 +65,17 @@ class _Frame:
 
 class Tape:
     def __init__(
-        self, tensors: Tensors, visit: Visit, keep: Callable[[Array], Tensor] | None = None
+        self,
+        tensors: Tensors,
+        visit: Visit,
+        keep: Callable[[Array], Tensor] | None = None,
+        resident: bool = False,
     ) -> None:
-        """`keep` stores a weight. Without it the tape only visits, and describes nothing."""
+        """`keep` stores a weight. Without it the tape only visits, and describes nothing.
+
+        With `resident`, `visit` also takes tensors that are still on their device.
+        """
+        self._read = tensors.borrow if resident else tensors.read
         self.tensors = tensors
         self.calls: list[Call] = []
         self.scopes: dict[str, Scope] = {}
@@ -194,7 +206,7 @@ class Tape:
             if not self.tensors.holds(tensor):
                 return tensor
             keys.append(f"{name}:{len(keys)}" if keys else name)
-            replacement = self._visit(keys[-1], self.tensors.read(tensor))
+            replacement = self._visit(keys[-1], self._read(tensor))
             if replacement is not None:
                 tensor = self.tensors.replace(tensor, replacement)
             if not name.startswith(OUTPUT):

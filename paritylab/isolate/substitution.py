@@ -3,13 +3,14 @@
 import heapq
 import math
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
+from typing import Any
 
 import numpy as np
 
 from paritylab.align.nodes import composites
 from paritylab.align.views import View, declared_view, nearest_view, views
-from paritylab.arrays import Array, Tensor, is_float, roundoff, sample
+from paritylab.arrays import Array, Resident, Tensor, is_float, roundoff, sample
 from paritylab.errors import RunError
 from paritylab.graph import LEARNED, Call, Value
 from paritylab.isolate.links import Link, Plan
@@ -31,7 +32,8 @@ def isolate(side: Side, plan: Plan) -> tuple[dict[str, Link], dict[str, Tensor],
     with Store(plan.folder) as store:
         run = _Substitution(plan, store, side.tensors)
         try:
-            side.rerun(plan.feed, run.visit)
+            resident = any(isinstance(v.data, Resident) for v in plan.theirs.values.values())
+            (partial(side.rerun, resident=True) if resident else side.rerun)(plan.feed, run.visit)
         except RunError as error:
             if run.error:
                 raise run.error from None
@@ -59,7 +61,7 @@ class _Substitution:
             for key in call.outputs
             if key not in plan.ours.scopes[name].outputs
         }
-        self.their_norm = cache(lambda key: _norm(plan.theirs.load(key)))
+        self.their_norm = cache(lambda key: _norm(plan.theirs.values[key].data))
 
     def visit(self, key: str, ours: Array) -> Array | None:
         try:
@@ -98,9 +100,12 @@ class _Substitution:
         self, key: str, value: Value, ours: Array, partner: str, how: str, tentative: bool = False
     ) -> tuple[Link, Array]:
         plan = self.plan
-        recorded = plan.theirs.load(partner)
+        recorded: Any = plan.theirs.values[partner].data
+        stays = isinstance(ours, Resident) and isinstance(recorded, Resident)
+        if not stays:
+            ours, recorded = np.asarray(ours), np.asarray(recorded)
         view = self._choose_view(key, value, ours, plan.theirs.values[partner], recorded)
-        theirs = self.tensors.contiguous(view(recorded))
+        theirs = view(recorded) if stays else self.tensors.contiguous(view(recorded))
         gap = measure(ours, theirs)
         our_step = plan.ours.segment(key, self.links, _STEP_CALLS)
         their_step = plan.theirs.segment(partner, self.claimed, _STEP_CALLS)
@@ -118,7 +123,11 @@ class _Substitution:
         if not isolated:
             inherited = _GROWTH * self._incoming_error(our_step)
             budget = budget.widened(Gap(inherited, inherited, 1.0))
-        hidden = None if budget.allows(gap) else hidden_in(ours.shape, plan.masks, (ours, theirs))
+        hidden = (
+            None
+            if budget.allows(gap) or not plan.masks
+            else hidden_in(ours.shape, plan.masks, (np.asarray(ours), np.asarray(theirs)))
+        )
         masked = False
         if hidden is not None and ours.shape == theirs.shape:
             blended = np.where(hidden, ours, theirs)
@@ -251,8 +260,10 @@ def _is_described(call: Call, our_step: list[Call]) -> bool:
     return call.op.kind != "opaque" or not ours_is_known or bool(call.op.weights)
 
 
-def _norm(array: Array) -> float:
-    flat = array.reshape(-1).astype(np.float32, copy=False)
+def _norm(array: Any) -> float:
+    if isinstance(array, Resident):
+        return math.sqrt(array.moments(array)[0])
+    flat = np.asarray(array).reshape(-1).astype(np.float32, copy=False)
     with np.errstate(all="ignore"):
         return math.sqrt(
             sum(

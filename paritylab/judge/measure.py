@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from paritylab.arrays import Array
+from paritylab.arrays import Array, Resident
 
 _CHUNK = 1 << 16  # elements; two inputs and their difference stay in cache
 MASKED = -9e3  # scores at or below this were masked out, and would swamp the norm
@@ -28,26 +28,35 @@ def measure(ours: Array, theirs: Array) -> Gap:
         return Gap(math.inf)
     if not ours.size:
         return Gap(0.0, 0.0)
-    if np.iscomplexobj(ours) or np.iscomplexobj(theirs):
-        return measure(*(np.stack([x.real, x.imag]) for x in (ours, theirs)))
+    if isinstance(ours, Resident) and isinstance(theirs, Resident):
+        *squares, worst, low, high = ours.moments(theirs)
+    else:
+        ours, theirs = np.asarray(ours), np.asarray(theirs)
+        if np.iscomplexobj(ours) or np.iscomplexobj(theirs):
+            return measure(*(np.stack([x.real, x.imag]) for x in (ours, theirs)))
+        *squares, worst, low, high = _moments(ours.reshape(-1), theirs.reshape(-1))
+    scale = max(squares[:2])
+    if all(map(math.isfinite, squares)) and low > MASKED and (scale > 1e-18 or not worst):
+        return Gap(math.sqrt(squares[2] / scale) if worst else 0.0, worst, max(high, -low))
+    return _measure_extremes(np.asarray(ours, np.float64), np.asarray(theirs, np.float64))
+
+
+def _moments(ours: Array, theirs: Array) -> list[float]:
+    """What `Resident.moments` gives, in one pass over memory."""
     single = all(x.dtype.kind not in "iu" and x.dtype.itemsize <= 4 for x in (ours, theirs))
-    left, right = ours.reshape(-1), theirs.reshape(-1)
     squares = np.zeros(3)
     worst = low = high = 0.0
     with np.errstate(all="ignore"):
-        for start in range(0, left.size, _CHUNK):
+        for start in range(0, ours.size, _CHUNK):
             a, b = (
                 x[start : start + _CHUNK].astype("f4" if single else "f8", copy=False)
-                for x in (left, right)
+                for x in (ours, theirs)
             )
             d = a - b
             squares += (a @ a, b @ b, d @ d)
             worst = max(worst, float(d.max()), -float(d.min()))
             low, high = min(low, float(a.min())), max(high, float(a.max()))
-    scale = max(squares[:2])
-    if np.isfinite(squares).all() and low > MASKED and (scale > 1e-18 or not worst):
-        return Gap(math.sqrt(squares[2] / scale) if worst else 0.0, worst, max(high, -low))
-    return _measure_extremes(left.astype(np.float64), right.astype(np.float64))
+    return [*squares.tolist(), worst, low, high]
 
 
 def _measure_extremes(ours: Array, theirs: Array) -> Gap:

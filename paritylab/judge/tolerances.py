@@ -28,7 +28,7 @@ class Tolerance:
         return f"{self.pattern}: atol={self.atol:g}, rtol={self.rtol:g}{where}"
 
     def allows(self, a: Array, b: Array) -> bool:
-        wide = (x.astype(np.float64) for x in (b, a))
+        wide = (np.asarray(x, np.float64) for x in (b, a))
         return a.shape == b.shape and np.allclose(*wide, rtol=self.rtol, atol=self.atol)  # type: ignore[call-overload]
 
     def names(self, labels: Iterable[str]) -> bool:

@@ -9,7 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from paritylab.arrays import SAMPLE_SIZE, Array, Shape, Tensor, compact, leaves, map_leaves, sample
+from paritylab.arrays import (
+    SAMPLE_SIZE,
+    Array,
+    Resident,
+    Shape,
+    Tensor,
+    compact,
+    leaves,
+    map_leaves,
+    sample,
+)
 from paritylab.errors import ParityError, RunError
 from paritylab.graph import Trace, Value
 from paritylab.layouts import declare_layouts
@@ -61,6 +71,7 @@ class Profile:
     sees_every_op: bool = False  # no code between its layers escapes the tape
     feed: Feed | None = None  # the input that a recording was made on
     optional: tuple[str, ...] = ()  # the names of the inputs that have defaults
+    device: str = "cpu"
     replayable: float = 0.0  # of a recording: the share of its calls that the reference ops can run
     ships_optimised: bool = False  # its runtime rewrites the model, which recording prevents
 
@@ -96,8 +107,13 @@ class Side(ABC):
     def versions(self) -> dict[str, str]:
         return {"numpy": np.__version__}
 
-    def record(self, feed: Feed, folder: Path, whole: bool | Container[str] = True) -> Trace:
-        """Run once and store the result in `folder`. Values not kept `whole` are sampled."""
+    def record(
+        self, feed: Feed, folder: Path, whole: bool | Container[str] = True, resident: bool = False
+    ) -> Trace:
+        """Run once and store the result in `folder`. Values not kept `whole` are sampled.
+
+        With `resident`, large values stay on their device while it has room.
+        """
         values: dict[str, Value] = {}
         kept = ("input", OUTPUT)
         with Store(folder) as store:
@@ -105,12 +121,17 @@ class Side(ABC):
             def visit(key: str, array: Array) -> None:
                 wanted = whole if isinstance(whole, bool) else key in whole
                 if wanted or array.size <= 2 * SAMPLE_SIZE or key.partition("#")[0] in kept:
-                    data, part = store.put(array), None
+                    stays = (
+                        isinstance(array, Resident)
+                        and array.size > 2 * SAMPLE_SIZE
+                        and array.kept()
+                    )
+                    data, part = stays or store.put(array), None
                 else:
                     data, part = None, store.put(sample(array))
                 values[key] = Value(array.shape, array.dtype.name, data, part)
 
-            tape = Tape(self.tensors, visit, partial(self.keep, store))
+            tape = Tape(self.tensors, visit, partial(self.keep, store), resident)
             self._run(feed, tape)
         framework = self.profile().framework
         trace = Trace(framework, tuple(tape.calls), values, tape.scopes, versions=self.versions())
@@ -119,9 +140,9 @@ class Side(ABC):
     def keep(self, store: Store, weight: Array) -> Tensor:
         return store.put(weight)
 
-    def rerun(self, feed: Feed, visit: Visit) -> None:
+    def rerun(self, feed: Feed, visit: Visit, resident: bool = False) -> None:
         """Run again, showing each value to `visit` under the key that `record` gave it."""
-        self._run(feed, Tape(self.tensors, visit))
+        self._run(feed, Tape(self.tensors, visit, resident=resident))
 
     def _run(self, feed: Feed, tape: Tape) -> None:
         token = current_tape.set(tape)

@@ -37,8 +37,9 @@ class TorchSide(Side):
             replace(first, name=required[0] if required else ""),
             *map(InputSpec, required[1:]),
         ]
+        device = next((str(t.device) for t in self.model.parameters()), "cpu")
         optional = tuple(name for name in names if name not in required)
-        return Profile("torch", tuple(specs), sees_every_op=True, optional=optional)
+        return Profile("torch", tuple(specs), sees_every_op=True, optional=optional, device=device)
 
     def move_to(self, device: str) -> None:
         try:

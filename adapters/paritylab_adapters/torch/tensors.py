@@ -1,22 +1,18 @@
 """Move values between torch and NumPy."""
 
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 
-from paritylab.arrays import Array, Shape, dtype_named
+from paritylab.arrays import Array, Shape
 from paritylab.tape import Tensors
+from paritylab_adapters.torch.reading import to_numpy, to_torch
+from paritylab_adapters.torch.resident import OnDevice
 
-
-def to_torch(array: Array) -> Any:
-    """A tensor on the array's own memory, which must not be written."""
-    if array.dtype.type.__name__ == "bfloat16":
-        return to_torch(array.view(np.int16)).view(torch.bfloat16)
-    with warnings.catch_warnings(action="ignore"):  # that the array is read-only
-        return torch.from_numpy(array)
+__all__ = ["TorchTensors", "Weight", "to_torch"]
+_RESIDENT_TYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
 
 class TorchTensors(Tensors):
@@ -26,20 +22,17 @@ class TorchTensors(Tensors):
         return isinstance(thing, torch.Tensor)
 
     def read(self, tensor: Any) -> Array:
-        tensor = tensor.detach()
-        if tensor.is_quantized:
-            tensor = tensor.dequantize()
-        if tensor.is_nested:
-            tensor = tensor.to_padded_tensor(0)
-        tensor = tensor.to_dense().cpu()
-        if tensor.dtype == torch.bfloat16:
-            return np.asarray(tensor.view(torch.int16).numpy()).view(dtype_named("bfloat16"))
-        if tensor.is_floating_point() and tensor.element_size() == 1:
-            tensor = tensor.float()
-        return np.asarray(tensor.numpy(force=True))
+        return to_numpy(tensor)
+
+    def borrow(self, tensor: Any) -> Any:
+        plain = (
+            type(tensor) is torch.Tensor and tensor.layout == torch.strided and not tensor.is_nested
+        )
+        resident = plain and tensor.is_cuda and tensor.dtype in _RESIDENT_TYPES and tensor.numel()
+        return OnDevice(tensor.detach()) if resident else self.read(tensor)
 
     def replace(self, tensor: Any, array: Array) -> Any:
-        source = to_torch(array)
+        source = array.tensor if isinstance(array, OnDevice) else to_torch(array)
         if source.shape != tensor.shape:
             return source.to(tensor.device, tensor.dtype, copy=True)
         # Writing in place keeps the strides, and reaches a caller who ignores the result. A view
@@ -75,4 +68,4 @@ class Weight:
         return tuple(self.tensor.shape)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return np.asarray(TorchTensors().read(self.tensor), dtype)
+        return np.asarray(to_numpy(self.tensor), dtype)

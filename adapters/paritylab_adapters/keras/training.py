@@ -1,0 +1,94 @@
+"""A Keras model in training mode, on any backend."""
+
+import inspect
+import math
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from importlib import import_module
+from typing import Any
+
+import keras
+from keras.src import backend
+
+from paritylab.arrays import Array, is_float
+from paritylab.sides.base import Feed
+from paritylab.tape import Tape
+from paritylab.training.side import Graph, TrainingSide, Weight
+from paritylab.training.update_rules import Rule
+from paritylab_adapters.keras import optimizers
+from paritylab_adapters.keras.capture import _swapped
+from paritylab_adapters.keras.describe import read
+
+_GRAPHS = {"tensorflow": "keras", "torch": "torch", "jax": "flax"}
+
+
+def _graphs() -> Any:
+    """The module that differentiates on Keras's backend."""
+    return import_module(f"paritylab_adapters.{_GRAPHS[keras.backend.backend()]}.training_graph")
+
+
+class Trainer(TrainingSide):
+    targets_first = True
+
+    @contextmanager
+    def training(self, feed: Feed) -> Iterator[None]:
+        with self.side.untouched(feed), ExitStack() as stack:
+            self._running = {
+                name: v
+                for name, v in self._variables().items()
+                if not v.trainable and len(v.shape) == 1 and is_float(v.dtype)
+            }
+            for name in ("dropout", "normal", "uniform"):
+                stack.enter_context(_swapped(backend.random, name, getattr(self, f"_{name}")))
+            yield
+
+    def forward(self, feed: Feed, tape: Tape) -> None:
+        function = self.side.function
+        takes_mode = not function or "training" in inspect.signature(function).parameters
+        tape.outputs(self.side.forward(feed, tape, **({"training": True} if takes_mode else {})))
+
+    def graph(self) -> Graph:
+        weights = {name: v.value for name, v in self._variables().items() if v.trainable}
+        if keras.backend.backend() == "torch":
+            return _graphs().TorchGraph(weights)
+        return _graphs().TensorFlowGraph(weights, self.tensors)
+
+    def weights(self) -> dict[str, Weight]:
+        return {name: Weight(read(v), v.trainable) for name, v in self._variables().items()}
+
+    def statistics(self) -> dict[str, Array]:
+        return {name: read(variable).copy() for name, variable in self._running.items()}
+
+    def differentiate(self, loss: Callable[[Any, Any], Any], x: Array, targets: Array) -> Any:
+        outputs, labels = (keras.ops.convert_to_tensor(array.copy()) for array in (x, targets))
+        return _graphs().differentiate(lambda given: loss(given, labels), outputs)
+
+    def groups(self, optimizer: Any) -> Mapping[str, Any]:
+        return {name: optimizers.decays(optimizer, v) for name, v in self._variables().items()}
+
+    def optimize(self, optimizer: Any, weight: str, start: Array, gradients: Array) -> Array:
+        return optimizers.optimize(optimizer, self._variables()[weight], start, gradients)
+
+    def rule(self, optimizer: Any, weight: str) -> Rule | None:
+        return optimizers.rule(optimizer, self._variables()[weight])
+
+    def _variables(self) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        for variable in self.side.model.weights if self.side.model is not None else ():
+            name = variable.path.replace("/", ".")
+            found[name if name not in found else f"{len(found)}.{name}"] = variable
+        return found
+
+    def _dropout(self, inputs: Any, rate: float, noise_shape: Any = None, seed: Any = None) -> Any:
+        sizes = zip(noise_shape or inputs.shape, inputs.shape)
+        return inputs * self.dice.mask(rate, math.prod(int(n or full) for n, full in sizes))
+
+    def _normal(
+        self, shape: Any, mean: Any = 0.0, stddev: Any = 1.0, dtype: Any = None, seed: Any = None
+    ) -> Any:
+        return keras.ops.ones(shape, dtype) * (mean + stddev)
+
+    def _uniform(
+        self, shape: Any, minval: Any = 0.0, maxval: Any = 1.0, dtype: Any = None, seed: Any = None
+    ) -> Any:
+        return keras.ops.ones(shape, dtype) * self.dice.between(minval, maxval)

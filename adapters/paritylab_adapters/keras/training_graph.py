@@ -1,0 +1,50 @@
+"""Run a step backwards on Keras's TensorFlow backend."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from paritylab.arrays import Array
+from paritylab.tape import Tensors
+from paritylab.training.side import Gradients, Graph
+
+
+def _read(gradient: Any) -> Array:
+    return np.asarray(tf.convert_to_tensor(gradient)._numpy())  # an embedding's comes in slices
+
+
+class TensorFlowGraph(Graph):
+    def __init__(self, weights: Mapping[str, Any], tensors: Tensors) -> None:
+        self.weights, self.tensors = weights, tensors
+        self.tape = tf.GradientTape(persistent=True)
+        self.ends: dict[str, Any] = {}
+        self.starts: dict[str, Any] = {}
+
+    def record(self, forward: Callable[[], None]) -> None:
+        with self.tape:
+            forward()
+
+    def cut(self, key: str, tensor: Any, value: Array) -> Any:
+        self.ends[key], self.starts[key] = tensor, self.tensors.replace(tensor, value)
+        self.tape.watch(self.starts[key])
+        return self.starts[key]
+
+    def pull(self, key: str, gradient: Array) -> Gradients:
+        end = self.ends[key]
+        seed = tf.cast(tf.convert_to_tensor(gradient), end.dtype)
+        sources = [*self.starts.values(), *self.weights.values()]
+        found = self.tape.gradient(end, sources, seed)
+        inputs, weights = (
+            {name: _read(x) for name, x in zip(names, part) if x is not None}
+            for names, part in ((self.starts, found), (self.weights, found[len(self.starts) :]))
+        )
+        return inputs, weights
+
+
+def differentiate(function: Callable[[Any], Any], x: Any) -> tuple[Array, Array]:
+    with tf.GradientTape() as tape:
+        tape.watch(x)
+        total = tf.reduce_sum(function(x))
+    return _read(total), _read(tape.gradient(total, x))

@@ -1,0 +1,121 @@
+"""A torch model in training mode."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from paritylab.arrays import Array
+from paritylab.sides.base import Feed
+from paritylab.tape import Tape
+from paritylab.training.side import Dice, TrainingSide, Weight
+from paritylab.training.update_rules import Rule
+from paritylab_adapters.torch import optimizers
+from paritylab_adapters.torch.state import untouched
+from paritylab_adapters.torch.tensors import to_torch
+from paritylab_adapters.torch.training_graph import TorchGraph, differentiate
+
+_SELU = 1.7580993408473766  # what alpha dropout puts in place of a dropped value, negated
+
+
+class Trainer(TrainingSide):
+    @contextmanager
+    def training(self, feed: Feed) -> Iterator[None]:
+        model = self.side.model
+        with untouched(model), torch.inference_mode(False), torch.no_grad():
+            # A model that is training already keeps the parts that its owner put in eval mode.
+            for part in [model] if type(model) is not torch.nn.Module else model.children():
+                if not part.training:
+                    part.train()
+            yield
+
+    def forward(self, feed: Feed, tape: Tape) -> None:
+        with _Loaded(self.dice):
+            result = self.side.forward(feed, tape)
+        tape.outputs(result, optional=list(result)[1:] if hasattr(result, "to_tuple") else [])
+
+    def graph(self) -> TorchGraph:
+        return TorchGraph(dict(self.side.model.named_parameters()))
+
+    def weights(self) -> dict[str, Weight]:
+        held = dict(self.side.model.named_parameters()) | dict(self.side.model.named_buffers())
+        return {name: Weight(self.tensors.read(w), w.requires_grad) for name, w in held.items()}
+
+    def statistics(self) -> dict[str, Array]:
+        with torch._C.DisableTorchFunction():
+            return {
+                name: self.tensors.read(buffer).copy()
+                for name, buffer in self.side.model.named_buffers()
+                if buffer.ndim == 1 and buffer.is_floating_point()
+            }
+
+    def differentiate(self, loss: Callable[[Any, Any], Any], x: Array, targets: Array) -> Any:
+        device = next((weight.device for weight in self.side.model.parameters()), None)
+        outputs, labels = (to_torch(array.copy()).to(device) for array in (x, targets))
+        return differentiate(lambda given: loss(given, labels), outputs)
+
+    def groups(self, optimizer: Any) -> Mapping[str, Any]:
+        return optimizers.groups(optimizer, self.side.model)
+
+    def optimize(self, optimizer: Any, weight: str, start: Array, gradients: Array) -> Array:
+        return optimizers.optimize(optimizer, self.groups(optimizer)[weight], start, gradients)
+
+    def rule(self, optimizer: Any, weight: str) -> Rule | None:
+        return optimizers.rule(optimizer, self.groups(optimizer)[weight])
+
+
+class _Loaded(TorchFunctionMode):
+    """Answers torch's random functions from the dice."""
+
+    def __init__(self, dice: Dice) -> None:
+        super().__init__()
+        self.dice = dice
+
+    def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name, kwargs = getattr(func, "__name__", ""), kwargs or {}
+        if "dropout" in name:
+            return self._dropout(name, *args, **kwargs)
+        if name == "scaled_dot_product_attention":
+            rate = args[4] if len(args) > 4 else kwargs.get("dropout_p", 0.0)
+            args = (*args[:4], 0.0, *args[5:]) if len(args) > 4 else args
+            result = func(*args, **{k: v for k, v in kwargs.items() if k != "dropout_p"})
+            size = math.prod(result.shape[:-1]) * args[1].shape[-2] if args[1:] else 0
+            return result * self.dice.mask(rate, size) if rate else result
+        if name in ("bernoulli", "bernoulli_"):
+            chance = args[1] if len(args) > 1 else kwargs.get("p", 0.5 if "_" in name else args[0])
+            self.dice.mask(
+                1 - float(torch.as_tensor(chance).detach().double().mean()), args[0].numel()
+            )
+            return func(*args, **kwargs).fill_(1)
+        result = func(*args, **kwargs)
+        if name in ("rand", "rand_like", "uniform_"):
+            given = args[1:] if name == "uniform_" else ()
+            low, high = (*given, *(kwargs.get("from", 0.0), kwargs.get("to", 1.0))[len(given) :])
+            return result.fill_(self.dice.between(low, high))
+        if name in ("randn", "randn_like"):
+            return result.fill_(1)
+        if name in ("normal", "normal_"):
+            given = args[name == "normal_" :][:2]
+            mean, std = (*given, *(kwargs.get("mean", 0.0), kwargs.get("std", 1.0))[len(given) :])
+            return result.copy_(torch.as_tensor(mean + std))
+        return result
+
+    def _dropout(
+        self,
+        name: str,
+        input: Any,
+        p: float = 0.5,
+        training: bool = True,
+        inplace: bool = False,
+        train: bool = True,
+    ) -> Any:
+        if not (training and train and p):
+            return input
+        by_channel = name.startswith("feature") or name.endswith("d")
+        scale = self.dice.mask(p, math.prod(input.shape[:2] if by_channel else input.shape))
+        if "alpha" in name:
+            return (input + _SELU * p) * math.sqrt(scale / (1 + p * _SELU**2))
+        return input.mul_(scale) if inplace or name.endswith("_") else input * scale

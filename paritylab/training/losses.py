@@ -1,0 +1,201 @@
+"""Compare two losses on the same outputs and targets, and say how they differ."""
+
+import inspect
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from paritylab.align.views import View
+from paritylab.arrays import Array, is_float
+from paritylab.diagnose.findings import oriented
+from paritylab.errors import ParityError, RunError
+from paritylab.inputs.files import read_arrays
+from paritylab.judge.budget import SINGLE
+from paritylab.judge.measure import measure
+from paritylab.ops.activations import softmax
+from paritylab.report.model import Finding
+from paritylab.sides.failures import users_traceback
+from paritylab.training.loss_forms import LossForm, identify, joined, loss_difference
+from paritylab.training.results import Results
+from paritylab.training.side import TrainingSide, ask, loaded
+from paritylab.training.steps import Step, Steps
+
+_TARGET_NAMES = ("y_true", "true", "target", "label", "y")
+_OUTPUT_NAMES = ("y_pred", "y_hat", "pred", "logit", "out", "input", "prob")
+
+
+@dataclass(frozen=True)
+class _Given:
+    """One side's outputs, and the forms in which its loss may take the targets."""
+
+    x: Array
+    targets: Sequence[Array]
+
+
+def _evaluate(side: TrainingSide, loss: Any, cases: Sequence[_Given]) -> list[Array | None]:
+    """The value and the gradient for each case. Only the first, the real one, must succeed."""
+    function = _outputs_first(loaded(loss), side.targets_first)
+    found: list[Array | None] = []
+    for case in cases:
+        errors = []
+        for targets in case.targets:
+            try:
+                found.append(joined(*side.differentiate(function, case.x, targets)))
+                break
+            except Exception as error:
+                errors.append(error)
+        else:
+            if not found:
+                raise RunError(
+                    f"failed in its loss:\n{users_traceback(errors[0])}\nA loss takes the model's "
+                    "first output and the targets. Give targets that suit it with --targets."
+                )
+            found.append(None)
+    return found
+
+
+def _outputs_first(loss: Any, targets_first: bool) -> Callable[[Any, Any], Any]:
+    """The parameters' names settle their order, or else the framework's habit does."""
+    if not callable(loss):
+        raise ParityError(f"A {type(loss).__name__} is not a loss. Give something to call.")
+    try:
+        given = list(inspect.signature(getattr(loss, "forward", loss)).parameters.values())
+    except ValueError:
+        given = []
+    required = [p for p in given if p.default is p.empty and p.kind != p.VAR_KEYWORD]
+    if len(required) == 1 and required[0].kind != required[0].VAR_POSITIONAL:
+        return lambda x, _: loss(x)
+    first = given[0].name if given else ""
+    if not first.startswith(_OUTPUT_NAMES) and (targets_first or first.startswith(_TARGET_NAMES)):
+        return lambda x, targets: loss(targets, x)
+    return lambda x, targets: loss(x, targets)
+
+
+def judge_losses(steps: Steps, losses: tuple[Any, Any], targets: Any, results: Results) -> None:
+    step = next((each for each in steps.all.values() if each.kind == "output"), None)
+    theirs = steps.plan.theirs.load(step.link.partner) if step else None
+    if step is None or theirs is None or theirs.size != steps.plan.ours.values[step.link.key].size:
+        results.reasons.append("The losses were not compared: the sides have no output in common.")
+        return
+    view = step.link.view
+    to_a, to_b = oriented(steps.plan, view, _inverse(view, theirs.shape))
+    x = oriented(steps.plan, view(theirs), theirs)[0]
+    x = x if x.dtype == np.float64 else x.astype(np.float32)
+    axis = _class_axis(step, x)
+    dense, ids = _targets(targets, x, axis)
+    probe = _probe(x, axis)
+
+    def cases(laid_out: Callable[[Array], Array]) -> list[_Given]:
+        # A loss that wants class numbers refuses dense targets; the reverse may broadcast unseen.
+        forms = [laid_out(dense)] if dense is not None else []
+        return [_Given(laid_out(each), forms + [ids] * (ids is not None)) for each in (x, probe)]
+
+    hosts = steps.recording.a.host, steps.recording.b.host
+    started = [
+        ask(host, _evaluate, loss, cases(laid_out))
+        for host, loss, laid_out in zip(hosts, losses, (np.asarray, to_b))
+    ]
+    (a, probed_a), in_b = (future.result() for future in started)
+    b, probed_b = (None if r is None else joined(r[0], to_a(r[1:])) for r in in_b)
+    assert a is not None and b is not None
+    # Each score is rounded before it is exponentiated, so large ones carry larger errors.
+    budget = SINGLE * (32 + 0.6 * math.sqrt(x.size) + 4 * min(100, float(np.abs(x).max(initial=0))))
+    error = loss_difference(a, b)
+    if measure(a, b).nan:
+        results.reasons.append("Both losses are NaN on these outputs, so they say nothing.")
+    results.add_row("loss", "loss", error <= budget, error, budget)
+    if error > budget:
+        forms = [
+            None
+            if probed is None or dense is None
+            else identify(probed, probe, dense, axis, budget)
+            for probed in (probed_a, probed_b)
+        ]
+        finding = Finding("loss", "loss", "loss", False, error=error, phase="loss")
+        results.faults.append(_explained(finding, (a, b), forms, budget))
+
+
+def _probe(x: Array, axis: int) -> Array:
+    """Probabilities, which every reading of the outputs accepts, to recognise each loss by."""
+    scores = np.random.default_rng(1).standard_normal(x.shape)
+    several = x.ndim > 1 and x.shape[axis] > 1
+    return np.asarray(
+        softmax(scores, axes=[axis]) if several else 1 / (1 + np.exp(scores)), x.dtype
+    )
+
+
+def _inverse(view: View, shape: tuple[int, ...]) -> View:
+    moved = tuple(view.before[axis] for axis in view.order)
+    return View(moved, tuple(np.argsort(view.order).tolist()), shape)
+
+
+def _class_axis(step: Step, x: Array) -> int:
+    layout = step.traces[0].values[step.ends[0]].layout
+    return layout.index("C") if layout and "C" in layout else max(x.ndim - 1, 0)
+
+
+def _targets(given: Any, x: Array, axis: int) -> tuple[Array | None, Array | None]:
+    """In the shape of the outputs, and as class numbers, as far as each form exists."""
+    classes = x.shape[axis] if x.ndim else 1
+    rest = x.shape[:axis] + x.shape[axis + 1 :]
+    if given is None:
+        rng = np.random.default_rng(0)
+        if classes == 1 or x.ndim < 2:
+            return np.asarray(rng.integers(0, 2, x.shape), x.dtype), None
+        given = rng.integers(0, classes, rest)
+    elif isinstance(given, str | Path):
+        given = next(iter(read_arrays(Path(given)).values()))
+    targets = np.asarray(given)
+    if targets.shape == x.shape:
+        dense = targets.astype(x.dtype)
+        one_hot = x.ndim > 1 and np.isin(dense, (0, 1)).all() and (dense.sum(axis) == 1).all()
+        return dense, dense.argmax(axis) if one_hot else None
+    if is_float(targets.dtype) or targets.shape != rest:
+        raise ParityError(
+            f"The targets have the shape {targets.shape}. Give values of the shape of A's output, "
+            f"{x.shape}, or class numbers of the shape {rest}."
+        )
+    if ((targets < 0) | (targets >= classes)).any():  # such as a label that is to be ignored
+        return None, targets.astype(np.int64)
+    dense = np.moveaxis(targets[..., None] == np.arange(classes), -1, axis)
+    return dense.astype(x.dtype), targets.astype(np.int64)
+
+
+def _explained(
+    finding: Finding,
+    results: tuple[Array, Array],
+    forms: Sequence[LossForm | None],
+    budget: float,
+) -> Finding:
+    a, b = results
+    factor = float(b[0] / a[0]) if a[0] else 0.0
+    traits = zip(*(form.traits() if form else () for form in forms))
+    if found := [(first, second) for first, second in traits if first[0] != second[0]]:
+        clauses = [" and ".join(each[side][1] for each in found) for side in (0, 1)]
+        values = [found[0][side][0] for side in (0, 1)]
+        proof = max(form.error for form in forms if form)
+    elif factor and (proof := loss_difference(a * factor, b)) <= budget:
+        text = f"B's loss and its gradient are {factor:.4g} times A's, as from another reduction."
+        fix = f"Reduce B's loss as A's is reduced, or divide it by {factor:.4g}."
+        return replace(
+            finding, confirmed=True, a=1.0, b=factor, explanation=text, fix=fix, proof=proof
+        )
+    else:
+        text = f"On the same outputs and targets, A's loss is {a[0]:.7g} and B's {b[0]:.7g}"
+        return replace(
+            finding,
+            explanation=f"{text}, and their gradients are {measure(a[1:], b[1:]).error:.0e} apart.",
+        )
+    return replace(
+        finding,
+        confirmed=True,
+        a=values[0],
+        b=values[1],
+        explanation=f"A's loss {clauses[0]}. B's {clauses[1]}.",
+        fix=f"Change B's loss so that it {clauses[0]}.",
+        proof=proof,
+    )

@@ -1,0 +1,177 @@
+"""Take a few steps with each side's optimizer, from the same weights and gradients."""
+
+import inspect
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+from typing import Any
+
+from paritylab.arrays import Array
+from paritylab.errors import ParityError, RunError, listing
+from paritylab.registry import adapters
+from paritylab.report.model import Finding
+from paritylab.sides.failures import users_traceback
+from paritylab.sides.hosts import Host
+from paritylab.training.results import Results
+from paritylab.training.rule_fitting import Probe, budget_of, recognise
+from paritylab.training.side import TrainingSide, ask, loaded
+from paritylab.training.update_rules import Rule
+
+Tried = tuple[Array, Rule | None]
+"""The weights after each step, and the declared rule."""
+_CLAUSES: dict[str, Any] = {
+    "kind": "is {}",
+    "lr": "has a learning rate of {:g}",
+    "beta1": "has a momentum (beta1) of {:g}",
+    "beta2": "decays the squared gradients by {:g} (beta2)",
+    "eps": "uses eps {:g}",
+    "decay": "has a weight decay of {:g}",
+    "decoupled": {True: "decays the weights directly", False: "adds the decay to the gradient"},
+    "bias_correction": {True: "corrects the bias of its moments", False: "has no bias correction"},
+    "nesterov": {True: "uses Nesterov momentum", False: "uses plain momentum"},
+    "dampening": "has a dampening of {:g}",
+    "damps_first": {True: "damps the first step too", False: "leaves the first step undamped"},
+    "amsgrad": {True: "uses AMSGrad", False: "does not use AMSGrad"},
+    "centered": {True: "centres the variance", False: "does not centre the variance"},
+    "initial": "starts its accumulator at {:g}",
+    "eps_place": {
+        "outside": "adds eps to the root",
+        "inside": "adds eps inside the root",
+        "uncorrected": "adds eps before the bias correction, so that it acts as eps / sqrt(1 - beta2^t)",
+    },
+}
+
+
+def _try(
+    side: TrainingSide, given: Any, names: Sequence[str], probe: Probe
+) -> tuple[dict[str, Any], dict[Any, Tried]]:
+    """Each weight's group, and each group's steps."""
+    optimizer = loaded(given)
+    try:
+        if inspect.isfunction(optimizer):
+            takes_model = inspect.signature(optimizer).parameters
+            optimizer = optimizer(side.side.model) if takes_model else optimizer()
+        held = side.groups(optimizer)
+        groups = {name: held[name] for name in names if name in held}
+        return groups, {
+            group: (
+                side.optimize(optimizer, name, probe.start, probe.gradients),
+                side.rule(optimizer, name),
+            )
+            for group, name in {group: name for name, group in groups.items()}.items()
+        }
+    except ParityError:
+        raise
+    except Exception as error:
+        raise RunError(
+            f"failed in its optimizer:\n{users_traceback(error)}\n"
+            "It must be able to step from gradients alone."
+        ) from error
+
+
+def judge_optimizers(
+    hosts: Sequence[Host],
+    optimizers: tuple[Any, Any],
+    layers: Mapping[tuple[str, str], str],
+    results: Results,
+) -> None:
+    """`layers` has A's layer for each pair of weights that both sides train."""
+    if not layers:
+        results.reasons.append(
+            "The optimizers were not compared: the sides train no weight in common."
+        )
+        return
+    probe = Probe.seeded()
+    started = [
+        ask(host, _try, optimizer, [names[side] for names in layers], probe)
+        for side, (host, optimizer) in enumerate(zip(hosts, optimizers))
+    ]
+    (groups_a, tried_a), (groups_b, tried_b) = (future.result() for future in started)
+    alike: dict[tuple[Any, Any], list[str]] = {}
+    for name_a, name_b in layers:
+        alike.setdefault((groups_a.get(name_a), groups_b.get(name_b)), []).append(name_a)
+    judged = Results()
+    for (group_a, group_b), names in alike.items():
+        finding = Finding("optimizer", "optimizer", "optimizer", False, phase="optimizer")
+        if len(alike) > 1:
+            finding = replace(finding, explanation=f"For {listing(names, 3)}: ")
+        if (group_a is None) != (group_b is None):
+            text = f"Only {'B' if group_a is None else 'A'}'s optimizer holds {listing(names, 3)}."
+            fix = "Give both optimizers the same weights."
+            judged.add_row("optimizer", "optimizer", False, 1.0, 0.0)
+            judged.faults.append(replace(finding, confirmed=True, explanation=text, fix=fix))
+        elif group_a is not None:
+            sides = tried_a[group_a], tried_b[group_b]
+            _judge(probe, sides, hosts[1].profile.framework, finding, judged)
+    results.faults += judged.faults[:1]
+    results.notes += judged.notes[:1]
+    results.rows += sorted(judged.rows, key=lambda row: row.status == "ok")[:1]
+
+
+def _judge(
+    probe: Probe, sides: tuple[Tried, Tried], framework: str, finding: Finding, results: Results
+) -> None:
+    (path_a, a), (path_b, b) = sides
+    budget = budget_of(a, b)
+    error = probe.miss(path_a, path_b, budget)
+    if error <= budget:
+        results.add_row("optimizer", "optimizer", True, error, budget)
+        return
+    a = recognise(probe, path_a, a, b)
+    b = recognise(probe, path_b, b, a)
+    finding = replace(finding, error=error)
+    if not (a and b and (names := _differing(probe, a, b))):
+        text = "From the same weights and gradients, the two optimizers take different steps."
+        results.add_row("optimizer", "optimizer", False, error, budget)
+        results.faults.append(replace(finding, explanation=finding.explanation + text))
+        return
+    proof = max(probe.miss(path, probe.follow(r), budget) for path, r in ((path_a, a), (path_b, b)))
+    # No setting moves eps across the bias correction, so that is not the port's mistake.
+    lasting = {a.eps_place, b.eps_place} == {"outside", "uncorrected"}
+    mistakes = [name for name in names if not (name == "eps_place" and lasting)]
+    shown = mistakes or names
+    text = f"{finding.explanation}A's optimizer {_says(a, shown)}. B's {_says(b, shown)}."
+    finding = replace(
+        finding, confirmed=True, a=getattr(a, shown[0]), b=getattr(b, shown[0]), proof=proof
+    )
+    results.add_row("optimizer", "optimizer", not mistakes, error if mistakes else proof, budget)
+    if mistakes:
+        results.faults.append(replace(finding, explanation=text, fix=_fix(framework, a, mistakes)))
+    else:
+        text += (
+            f" No constant makes them equal. It matters only for gradients below {_reach(a):.0e}."
+        )
+        results.notes.append(replace(finding, explanation=text))
+
+
+def _reach(rule: Rule) -> float:
+    """The gradient above which the place of eps changes a step by less than 1%."""
+    return float(100 * rule.eps / (1 - rule.beta2) ** 0.5)
+
+
+def _differing(probe: Probe, a: Rule, b: Rule) -> list[str]:
+    """The settings that differ, and that change the steps of either side."""
+    if a.kind != b.kind:
+        return ["kind"]
+
+    def matters(name: str, rule: Rule, other: Rule) -> bool:
+        changed = replace(rule, **{name: getattr(other, name)})
+        return probe.miss(probe.follow(rule), probe.follow(changed), 1e-6) > 1e-6
+
+    names = [name for name in _CLAUSES if matters(name, a, b) or matters(name, b, a)]
+    idle = {"decoupled": a.decay and b.decay, "damps_first": a.dampening and b.dampening}
+    return [name for name in names if idle.get(name, True)]
+
+
+def _says(rule: Rule, names: Sequence[str]) -> str:
+    clauses = ((_CLAUSES[name], getattr(rule, name)) for name in names)
+    return " and ".join(c.format(v) if isinstance(c, str) else c[v] for c, v in clauses)
+
+
+def _fix(framework: str, wanted: Rule, names: Sequence[str]) -> str:
+    adapter = adapters()[framework]
+    title, spelling = adapter.part("optimizer_names").spelling(wanted)
+    if not all(name in spelling for name in names):
+        return f"Change B's optimizer so that it {_says(wanted, names)}."
+    settings = dict.fromkeys(spelling[name].format(**asdict(wanted)) for name in names)
+    return re.sub(r"e-0(?=\d)", "e-", f"{title}({', '.join(settings)})")

@@ -1,0 +1,48 @@
+"""Which gradients matter: those on a path from an output to a weight or an input.
+
+Freezing a backbone on one side and stopping the gradient after it on the other train alike,
+though every step of it differs when taken alone.
+"""
+
+from paritylab.training.gradients import Pair
+from paritylab.training.pulls import Pulls
+from paritylab.training.steps import Pulled, Steps
+
+
+class _Flow:
+    """Where one side's gradient goes."""
+
+    def __init__(self, steps: Steps, pulls: Pulls) -> None:
+        edges = {
+            key: set(pulls.steps[key].inputs if key in pulls.steps else step.starts)
+            for key, step in steps.all.items()
+        }
+        self.to_weights: set[str] = set()
+        self.to_inputs: set[str] = set()
+        for key, step in steps.all.items():
+            held = any(call.op.weights for calls in step.calls for call in calls)
+            learns = pulls.steps[key].weights if key in pulls.steps else held
+            if learns or edges[key] & self.to_weights:
+                self.to_weights.add(key)
+            if step.of_kind("input") or edges[key] & self.to_inputs:
+                self.to_inputs.add(key)
+        self.reached = {key for key, step in steps.all.items() if step.kind == "output"}
+        for key in reversed(steps.all):
+            if key in self.reached:
+                self.reached |= edges[key]
+
+
+class Paths:
+    def __init__(self, steps: Steps, pulled: Pulled) -> None:
+        self._flows = [_Flow(steps, pulls) for pulls in pulled.sides]
+
+    def train(self, pair: Pair) -> bool:
+        """Whether this gradient goes on to a weight, on either side."""
+        return any(pair.start is None or pair.start in flow.to_weights for flow in self._in(pair))
+
+    def carry(self, pair: Pair) -> bool:
+        return self.train(pair) or any(pair.start in flow.to_inputs for flow in self._in(pair))
+
+    def _in(self, pair: Pair) -> list[_Flow]:
+        sides = zip(self._flows, pair.parts)
+        return [flow for flow, parts in sides if parts and pair.step.link.key in flow.reached]

@@ -1,0 +1,144 @@
+"""Find the update rule that reproduces an optimizer's steps."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from paritylab.arrays import Array
+from paritylab.judge.budget import SINGLE
+from paritylab.training.update_rules import Rule, follow
+
+_STEPS, _WIDTH = 8, 64
+_BOTH = (False, True)
+_PLACES = ("outside", "uncorrected", "inside")
+# For each kind: where its fit starts, the numbers to fit, and the choices to try.
+_FAMILIES: tuple[tuple[Rule, tuple[str, ...], dict[str, tuple[Any, ...]]], ...] = (
+    (
+        Rule("sgd", 1, 0.5),
+        ("lr", "beta1", "decay", "dampening"),
+        {"damps_first": _BOTH, "nesterov": _BOTH, "decoupled": _BOTH},
+    ),
+    (
+        Rule("adam", 1, 0.9, 0.999, 1e-8),
+        ("lr", "beta1", "beta2", "eps", "decay"),
+        {
+            "amsgrad": _BOTH,
+            "bias_correction": (True, False),
+            "eps_place": _PLACES,
+            "decoupled": _BOTH,
+        },
+    ),
+    (
+        Rule("rmsprop", 1, 0.0, 0.9, 1e-8),
+        ("lr", "beta1", "beta2", "eps", "decay"),
+        {"centered": _BOTH, "eps_place": _PLACES[::2], "decoupled": _BOTH},
+    ),
+    (
+        Rule("adagrad", 1, eps=1e-7, initial=0.1),
+        ("lr", "eps", "initial"),
+        {"eps_place": _PLACES[::2]},
+    ),
+)
+_LOGARITHMIC = ("lr", "eps", "initial", "beta2")
+
+
+@dataclass(frozen=True)
+class Probe:
+    """Weights at zero show each update exactly, and the others show decay. The gradients span
+    eleven orders of magnitude, since eps acts only on the small ones."""
+
+    start: Array
+    gradients: Array
+
+    @classmethod
+    def seeded(cls) -> "Probe":
+        rng = np.random.default_rng(0)
+        shape = (_STEPS, 2, _WIDTH)
+        start = np.stack([np.zeros(_WIDTH), rng.uniform(0.5, 1.5, _WIDTH)])
+        gradients = rng.uniform(0.2, 2, shape) * rng.choice([-1, 1], shape)
+        gradients[_STEPS // 2 :, :, ::3] *= 0.01  # a falling variance is what AMSGrad acts on
+        return cls(start.astype("f4"), (gradients * np.logspace(-10, 1, _WIDTH)).astype("f4"))
+
+    def follow(self, rule: Rule) -> Array:
+        with np.errstate(all="ignore"):
+            return follow(rule, self.start, self.gradients)
+
+    def slack(self, path: Array, budget: float) -> Array:
+        """The rounding allowed in each weight: of the updates so far, and of the weight itself."""
+        travelled = np.abs(np.diff(path, axis=0, prepend=self.start[None])).cumsum(0)
+        stored = 2 * SINGLE * np.abs(path).cumsum(0)
+        return np.asarray(budget * travelled + stored + 1e-37)
+
+    def miss(self, path: Array, other: Array, budget: float) -> float:
+        """The largest difference of a weight, in the units of `budget`."""
+        slack = np.maximum(self.slack(path, budget), self.slack(other, budget))
+        return budget * float(np.nan_to_num(np.abs(path - other) / slack, nan=np.inf).max())
+
+
+def budget_of(*rules: Rule | None) -> float:
+    """Bias correction takes 1 - beta2^t in float32, which loses about three digits."""
+    return SINGLE * (32 + 0.5 / max(1 - max(r.beta2 if r else 0.999 for r in rules), 1e-6))
+
+
+def recognise(probe: Probe, path: Array, declared: Rule | None, other: Rule | None) -> Rule | None:
+    """The rule behind `path`, as like the `other` side's as the steps allow."""
+
+    def fits(rule: Rule) -> bool:
+        return probe.miss(path, probe.follow(rule), budget_of(rule)) <= budget_of(rule)
+
+    if declared:
+        return declared if fits(declared) else None
+    for found, numbers in _fitted(probe, path, other):
+        if fits(found):
+            for name in numbers:
+                value = getattr(found, name)
+                rounded = (float(f"{value:.{digits}g}") for digits in range(1, 6))
+                simpler = (getattr(other or found, name), 0.0, *rounded)[other is None :]
+                found = next(filter(fits, (replace(found, **{name: v}) for v in simpler)), found)
+            return found
+    return None
+
+
+def _fitted(
+    probe: Probe, path: Array, other: Rule | None
+) -> Iterator[tuple[Rule, tuple[str, ...]]]:
+    families = sorted(_FAMILIES, key=lambda family: not other or family[0].kind != other.kind)
+    for first, numbers, choices in families:
+        for chosen in itertools.product(*choices.values()):
+            rule = replace(first, **dict(zip(choices, chosen)))
+            lr = float(path[0, 0, -1] / probe.follow(rule)[0, 0, -1])
+            if lr > 0:
+                yield _refined(probe, path, replace(rule, lr=lr), numbers), numbers
+
+
+def _refined(probe: Probe, path: Array, rule: Rule, numbers: tuple[str, ...]) -> Rule:
+    """Gauss-Newton, on a scale on which each number acts evenly."""
+    weight = 1 / probe.slack(path, 1e-3)
+
+    def moved(rule: Rule, name: str, by: float) -> Rule:
+        value = getattr(rule, name)
+        if name == "beta2":
+            return replace(rule, beta2=1 - min((1 - value) * math.exp(by), 1))
+        return replace(rule, **{name: value * math.exp(by) if name in _LOGARITHMIC else value + by})
+
+    def residual(rule: Rule) -> Array:
+        return np.arcsinh(np.nan_to_num((probe.follow(rule) - path) * weight) / 100).ravel()
+
+    for _ in range(30):
+        now = residual(rule)
+        nudges = [1e-13 if name == "decay" else 1e-6 for name in numbers]
+        slopes = np.stack(
+            [(residual(moved(rule, name, by)) - now) / by for name, by in zip(numbers, nudges)], 1
+        )
+        scale = np.linalg.norm(slopes, axis=0) + 1e-30
+        step = np.linalg.lstsq(slopes / scale, -now, rcond=1e-6)[0] / scale
+        for name, by in zip(numbers, step):
+            limit = 1.5 if name in _LOGARITHMIC else 0.2
+            rule = moved(rule, name, float(np.clip(by, -limit, limit)))
+        if np.abs(slopes @ step).max() < 1e-6:
+            break
+    return rule

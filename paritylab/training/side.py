@@ -1,0 +1,201 @@
+"""A side in training mode, and what its adapter must add to run it backwards."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Container, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from paritylab.arrays import Array
+from paritylab.errors import ParityError
+from paritylab.graph import Call, Trace, fingerprint
+from paritylab.registry import adapters
+from paritylab.sides.base import Feed, Profile, Side
+from paritylab.sides.code import load_object
+from paritylab.sides.hosts import Host
+from paritylab.tape import Tape, current_tape
+from paritylab.training.update_rules import Rule
+
+T = TypeVar("T")
+Gradients = tuple[dict[str, Array], dict[str, Array]]
+"""At the cuts where a step begins, by key; and of its weights, by name."""
+_HIGH, _LOW = 1 - 2**-8, 2**-8
+
+
+class Draw(NamedTuple):
+    position: int  # of the call that was running
+    rate: float  # the share of elements that its mask would have dropped
+    size: int  # how many elements of the mask are independent
+
+
+@dataclass
+class Dice:
+    """Stands in for random numbers, so that two frameworks draw alike.
+
+    A mask keeps everything, which leaves its scaling to be compared like any other arithmetic.
+    Normal noise is one deviation everywhere, and a uniform number is always `uniform`.
+    """
+
+    uniform: float = _HIGH
+    rolled_uniform: bool = False
+    draws: list[Draw] = field(default_factory=list)
+
+    def mask(self, rate: float, size: int) -> float:
+        """Note a mask, and give the factor by which dropout scales what it keeps."""
+        if rate and (tape := current_tape.get()):
+            self.draws.append(Draw(len(tape.calls), round(float(rate), 6), size))
+        return 1 / (1 - rate) if rate < 1 else 0.0
+
+    def between(self, low: Any, high: Any) -> Any:
+        self.rolled_uniform = True
+        return low + (high - low) * self.uniform
+
+
+class Graph(ABC):
+    """One run's record of derivatives, cut into steps that can each be run backwards alone."""
+
+    @abstractmethod
+    def record(self, forward: Callable[[], None]) -> None:
+        """Call `forward`, which calls `cut` at the end of each step."""
+
+    @abstractmethod
+    def cut(self, key: str, tensor: Any, value: Array) -> Any:
+        """What the model goes on with in place of `tensor`."""
+
+    @abstractmethod
+    def pull(self, key: str, gradient: Array) -> Gradients:
+        """Run the step that ends at `key` backwards. What no gradient reaches is left out."""
+
+    def holds(self, thing: object) -> bool:
+        """Whether this is a tensor of a kind that exists only while derivatives are recorded."""
+        return False
+
+    def takes_gradient(self, key: str) -> bool:
+        """False where the framework keeps no derivative, since nothing before needs one."""
+        return True
+
+
+class Weight(NamedTuple):
+    value: Any
+    trainable: bool
+
+
+class TrainingSide(Side):
+    """Wraps an adapter's side, so that the ordinary pipeline sees it in training mode."""
+
+    targets_first = False  # its framework's losses take the targets, and then the outputs
+
+    def __init__(self, side: Any) -> None:
+        self.side, self.tensors, self.dice = side, side.tensors, Dice()
+        self._earlier: dict[bytes, Array] = {}  # each running statistic, by its updated bytes
+
+    @abstractmethod
+    def training(self, feed: Feed) -> AbstractContextManager[None]:
+        """Training mode, with `dice` for random numbers. All is as it was afterwards."""
+
+    @abstractmethod
+    def forward(self, feed: Feed, tape: Tape) -> None:
+        """Within `training`: call the model, and declare its outputs."""
+
+    @abstractmethod
+    def graph(self) -> Graph: ...
+
+    @abstractmethod
+    def weights(self) -> dict[str, Weight]:
+        """Every weight as an array, in the framework's own layout."""
+
+    @abstractmethod
+    def statistics(self) -> dict[str, Array]:
+        """Copies of the vectors that a forward pass may update, as they are now."""
+
+    @abstractmethod
+    def differentiate(self, loss: Callable[[Any, Any], Any], x: Array, targets: Array) -> Any:
+        """The sum of `loss(x, targets)`, and its gradient at `x`, as arrays."""
+
+    @abstractmethod
+    def groups(self, optimizer: Any) -> Mapping[str, Any]:
+        """For each weight that `optimizer` updates, a label shared by those it treats alike."""
+
+    @abstractmethod
+    def optimize(self, optimizer: Any, weight: str, start: Array, gradients: Array) -> Array:
+        """`start` after each step of a fresh copy of `optimizer`, as it would treat `weight`."""
+
+    def rule(self, optimizer: Any, weight: str) -> Rule | None:
+        """The optimizer's declared settings, if they can be read."""
+        return None
+
+    def profile(self) -> Profile:
+        profile: Profile = self.side.profile()
+        return profile
+
+    def prepare(self, text: Sequence[str], image: Path | None) -> Feed | None:
+        feed: Feed | None = self.side.prepare(text, image)
+        return feed
+
+    def versions(self) -> dict[str, str]:
+        return dict(self.side.versions())
+
+    def run(self, feed: Feed, tape: Tape) -> None:
+        self.dice.draws = []
+        with self.training(feed):
+            before = self.statistics()
+            self.forward(feed, tape)
+            after = self.statistics()
+        self._earlier = {after[name].tobytes(): before[name] for name in before if name in after}
+
+    def record(self, feed: Feed, folder: Path, whole: bool | Container[str] = True) -> Trace:
+        trace = super().record(feed, folder, whole)
+        if self.dice.rolled_uniform:
+            # `rand() > rate` keeps everything at a high number, and `rand() < keep` at a low one.
+            self.dice.uniform = _LOW
+            low = super().record(feed, folder, whole)
+            if _zeros(low) < _zeros(trace):
+                trace = low
+            else:
+                self.dice.uniform = _HIGH
+        return replace(trace, calls=tuple(map(self._before_update, trace.calls)))
+
+    def _before_update(self, call: Call) -> Call:
+        """A norm is described once it has run, but is recognised by the statistics it began with."""
+        if call.op.kind != "norm" or "mean" not in call.op.weights:
+            return call
+        arrays = {role: np.asarray(weight) for role, weight in call.op.weights.items()}
+        earlier = {r: self._earlier.get(arrays[r].tobytes(), arrays[r]) for r in ("mean", "var")}
+        op = call.op.with_weights(**earlier)
+        return replace(call, op=op, fingerprint=fingerprint((arrays | earlier).values()))
+
+
+def _zeros(trace: Trace) -> int:
+    parts = (value.sample if value.data is None else value.data for value in trace.values.values())
+    return sum(not np.asarray(part).any() for part in parts if part is not None)
+
+
+def in_training(side: Side) -> Side:
+    profile = side.profile()
+    adapter = adapters().get(profile.framework)
+    if not (profile.live and adapter and adapter.has("training")):
+        able = ", ".join(name for name, each in adapters().items() if each.has("training"))
+        raise ParityError(
+            f"It cannot be run in training. Give a live model of one of these: {able}."
+        )
+    trainer: TrainingSide = adapter.part("training").Trainer(side)
+    return trainer
+
+
+def ask(host: Host, job: Callable[..., T], *args: Any) -> Future[T]:
+    """Start a job that takes a `TrainingSide`, on a host that has been given one."""
+    return host.submit(job, *args)
+
+
+def loaded(thing: Any) -> Any:
+    """A loss or an optimizer, which the command line names as FILE.py:NAME."""
+    if not isinstance(thing, str):
+        return thing
+    module, _, name = thing.rpartition(":")
+    if not module:
+        raise ParityError(f"'{thing}' names no loss or optimizer. Write it as FILE.py:NAME.")
+    return load_object(module, name)

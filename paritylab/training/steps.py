@@ -1,0 +1,161 @@
+"""Cut both sides at the same paired values, so that each stretch between is one step."""
+
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from paritylab.arrays import is_float
+from paritylab.diagnose.findings import main_call, oriented
+from paritylab.diagnose.triage import Outcome
+from paritylab.graph import LEARNED, Call, Trace
+from paritylab.isolate.links import Link, Plan
+from paritylab.judge.budget import SINGLE
+from paritylab.judge.masks import hidden_in
+from paritylab.recording import Recording
+from paritylab.report.model import Finding, Row, Status
+from paritylab.training.pulls import Cut, Pull, Pulls, pull_steps
+from paritylab.training.side import ask
+
+_SHAKE = 4  # roundoffs
+
+
+@dataclass(frozen=True)
+class Step:
+    """Every pair here is A's and then B's."""
+
+    link: Link
+    traces: tuple[Trace, Trace]
+    ends: tuple[str, str]
+    calls: tuple[list[Call], list[Call]]
+    starts: tuple[str, ...]  # the steps that it reads, by our keys
+    budget: float  # of its forward pass
+    judged: bool  # its forward pass agrees, so its backward pass can be compared
+
+    @cached_property
+    def main(self) -> tuple[Call, Call]:
+        a, b = map(main_call, self.traces, self.calls, self.ends)
+        return a, next((call for call in self.calls[1] if call.op.kind == a.op.kind), b)
+
+    @property
+    def kind(self) -> str:
+        return self.traces[0].producer[self.ends[0]].op.kind
+
+    def of_kind(self, *kinds: str) -> list[Call]:
+        return [call for calls in self.calls for call in calls if call.op.kind in kinds]
+
+    def finding(self, cause: str, phase: str) -> Finding:
+        a, b = self.main
+        return Finding(a.layer, b.layer, cause, False, source=b.source, phase=phase)
+
+    def row(self, phase: str, status: Status, error: float | None, budget: float) -> Row:
+        (a, b), value = self.main, self.traces[0].values[self.ends[0]]
+        return Row(
+            a.layer, b.layer, status, a.op.kind, value.shape, value.dtype, None, error, budget,
+            self.link.how, str(self.link.rule or "budget"), phase=phase,
+        )  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Steps:
+    recording: Recording
+    outcome: Outcome
+    links: Mapping[str, Link]  # where the cuts are
+
+    @classmethod
+    def of(cls, recording: Recording, outcome: Outcome) -> "Steps":
+        plan = outcome.isolation.plan
+        recorded = (recording.b if plan.ours_is_a else recording.a).trace.values
+        inside = _inside_undone_spans(outcome)
+        links: dict[str, Link] = {}
+        for key, link in outcome.isolation.links.items():
+            # A value that was cut or joined to pair fused layers exists on one side only.
+            real = link.partner in recorded and is_float(plan.ours.values[key].dtype)
+            if real and key not in inside:
+                links.setdefault(link.partner, link)
+        return cls(recording, outcome, {link.key: link for link in links.values()})
+
+    @property
+    def plan(self) -> Plan:
+        return self.outcome.isolation.plan
+
+    @cached_property
+    def all(self) -> dict[str, Step]:
+        plan, every = self.plan, self.outcome.isolation.links
+        partners = {link.partner for link in self.links.values()}
+        steps = {}
+        for key, link in self.links.items():
+            ours = plan.ours.segment(key, self.links)
+            within = [every[k] for call in ours for k in call.outputs if k in every]
+            steps[key] = Step(
+                link,
+                oriented(plan, plan.ours, plan.theirs),
+                oriented(plan, key, link.partner),
+                oriented(plan, ours, plan.theirs.segment(link.partner, partners)),
+                tuple(dict.fromkeys(k for call in ours for k in call.inputs if k in self.links)),
+                math.hypot(*(each.budget.error for each in within)),
+                all(each.passed or each.key in self.outcome.undone for each in within)
+                and any(call.inputs for call in ours),
+            )
+        return steps
+
+    def coarser(self) -> "Steps":
+        """Cut only where the two sides are sure to mean the same thing."""
+        firm = {
+            key: step.link
+            for key, step in self.all.items()
+            if not step.judged or step.kind in {*LEARNED, "output"}
+        }
+        return replace(self, links=firm)
+
+    def pull(self, keys: Collection[str], shake: bool = False, first: bool = False) -> "Pulled":
+        """Run these steps backwards on both sides. The `first` time, read the weights too."""
+        ours, theirs = {}, {}
+        for key, step in self.all.items():
+            link, value = step.link, self.plan.theirs.values[step.link.partner]
+            assert value.data is not None
+            cut = Cut(
+                value.data,
+                None,
+                key if key in keys else None,
+                hidden_in(value.shape, self.plan.masks) if link.masked else None,
+                first and bool(step.of_kind("norm", "opaque")),
+                _SHAKE * (link.unit or SINGLE) * shake,
+            )
+            ours[key], theirs[link.partner] = replace(cut, view=link.view), cut
+        runs = self.recording.a, self.recording.b
+        started = [
+            ask(run.host, pull_steps, run.feed, cuts, run.host.folder, first)
+            for run, cuts in zip(runs, oriented(self.plan, ours, theirs))
+        ]
+        mine, other = oriented(self.plan, *(future.result() for future in started))
+        return Pulled(oriented(self.plan, mine, self._by_our_keys(other)), ours)
+
+    def _by_our_keys(self, pulls: Pulls) -> Pulls:
+        key = {link.partner: link.key for link in self.links.values()}
+        steps = {
+            key[end]: Pull({key[k]: x for k, x in pull.inputs.items()}, pull.weights)
+            for end, pull in pulls.steps.items()
+        }
+        updates = {key[end]: update for end, update in pulls.updates.items()}
+        return Pulls(steps, pulls.weights, {key[k] for k in pulls.constant}, updates)
+
+
+@dataclass(frozen=True)
+class Pulled:
+    sides: tuple[Pulls, Pulls]  # by our keys, but each in its own layout
+    cuts: Mapping[str, Cut]  # ours
+
+
+def _inside_undone_spans(outcome: Outcome) -> set[str]:
+    """The values between a difference and the layer that undoes it, where the sides differ."""
+    inside: set[str] = set()
+    for call in outcome.isolation.plan.ours.calls if outcome.undone else ():
+        entered = not inside.isdisjoint(call.inputs)
+        differs = not outcome.undone.isdisjoint(call.outputs)
+        closes = call.op.kind in LEARNED | {"softmax", "output"} and not (
+            differs and call.op.kind == "norm"
+        )
+        if not closes if entered else differs:
+            inside.update(call.outputs)
+    return inside

@@ -61,6 +61,12 @@ class _Substitution:
             for key in call.outputs
             if key not in plan.ours.scopes[name].outputs
         }
+        self.inner |= {  # a transposed convolution is judged together with its crop
+            call.inputs[0]
+            for call in plan.ours.calls
+            if call.op.kind in ("pad", "slice")
+            and plan.ours.producer[call.inputs[0]].op.kind == "conv_transpose"
+        }
         self.their_norm = cache(lambda key: _norm(plan.theirs.values[key].data))
 
     def visit(self, key: str, ours: Array) -> Array | None:

@@ -59,8 +59,8 @@ class Case:
     def of(cls, isolation: Isolation, link: Link) -> "Case":
         step = steps.fold_padding(isolation.our_step(link))
         their_step = steps.fold_padding(isolation.their_step(link))
-        ours = np.asarray(isolation.seen[link.key])
         theirs = np.asarray(isolation.recorded(link), order="C")
+        ours = np.asarray(isolation.seen.get(link.key, theirs))  # a value that passed is not kept
         return cls(
             isolation, link, step, their_step, link.key, ours, theirs, link.budget,
             observed=step, paired=tuple(isolation.links), loaded={link.key: ours},
@@ -174,7 +174,7 @@ class Case:
         return Gap(np.inf) if result is None else measure(self._masked(result), self.theirs)
 
     def _masked(self, result: Array) -> Array:
-        hidden = hidden_in(result.shape, self.isolation.plan.masks)
+        hidden = hidden_in(result.shape, self.isolation.plan.masks, (result, self.theirs))
         if hidden is None or result.shape != self.theirs.shape:
             return result
         return np.where(hidden, self.theirs, result)

@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from paritylab.diagnose.case import Case, Guess
 from paritylab.diagnose.search import Proof
+from paritylab.diagnose.steps import PRODUCTS, maker, starts
 from paritylab.graph import LEARNED, Call, Op, Trace
 from paritylab.isolate.links import Plan
 from paritylab.registry import adapters
@@ -35,13 +36,28 @@ def located(case: Case, cause: str, ours: Call | None = None) -> Finding:
     """A finding that so far says only where it is."""
     plan, link = case.isolation.plan, case.link
     ours = ours or main_call(plan.ours, case.step, link.key)
-    theirs = case.partner(ours) if ours.op.kind != "output" else None
-    if cause == "preprocessing":
-        theirs = next(iter(plan.theirs.of_kind("input")), None) if not plan.ours_is_a else theirs
-    a, b = oriented(plan, ours, theirs or main_call(plan.theirs, case.their_step, link.partner))
+    a, b = oriented(plan, ours, _their_call(case, ours))
     return Finding(
         a.layer, b.layer, cause, False, source=b.source, error=link.gap.error, certain=link.isolated
     )
+
+
+def _their_call(case: Case, ours: Call) -> Call:
+    """The call of theirs that stands where ours does or, if they lack it, the one before."""
+    theirs, links = case.isolation.plan.theirs, case.isolation.links
+    if ours.op.kind != "output" and (partner := case.partner(ours)):
+        return partner
+    if ours.op.kind == "input" and not case.isolation.plan.ours_is_a:
+        return next(iter(theirs.of_kind("input")), theirs.calls[0])
+    names = [call.name for call in case.step]
+    later = case.step[names.index(ours.name) + 1 :] if ours.name in names else case.step
+    if ours.op.kind not in PRODUCTS and any(call.op.kind in PRODUCTS for call in later):
+        products = [call for call in case.their_step if call.op.kind in PRODUCTS]
+        inputs = [products[0].inputs[0]] if products else []
+        inputs += [links[key].partner for key in starts(case.step) if key in links]
+        if inputs:
+            return maker(theirs, inputs[0])
+    return main_call(theirs, case.their_step, case.link.partner)
 
 
 def proven(proof: Proof) -> Finding:

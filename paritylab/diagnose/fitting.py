@@ -10,6 +10,7 @@ from paritylab.diagnose.case import Case, Step
 
 EVIDENCE = 4  # elements needed for each number that is fitted
 _ROUNDS = 16
+_SIGNIFICANT = 50  # times the variance of one element
 _NO_WORSE = 1.3  # a round number may leave this much more than the best fit does
 _SINGLE_ROUNDING = 1.2e-7
 
@@ -61,6 +62,11 @@ def fit(
     if start is None or before is None:
         return
     whole, value = float(np.linalg.norm(start)), first
+
+    def matters(left: float) -> bool:
+        """Whether the fit explains more than any number would of mere noise."""
+        return left < 0.8 * whole or whole**2 - left**2 > _SIGNIFICANT * left**2 / start.size
+
     for attempt in range(_ROUNDS):
         now = lack(second)
         if now is None:
@@ -74,17 +80,17 @@ def fit(
         value, before, second = second, now, second + move
         if second <= least:
             second = least + (value - least) / 30
-        if attempt > 1 and left > 0.9 * whole:
+        if attempt > 1 and not matters(left):
             return
         if (
             abs(second - value) <= 1e-8 * abs(value)
             or abs(move) * math.sqrt(steepness) < left / 100
         ):
             break
-    if left < 0.8 * whole and 1e-30 < abs(second) < 1e30:
+    if matters(left) and 1e-30 < abs(second) < 1e30:
         # How far the number can move before the fit is visibly worse.
         play = math.sqrt(_NO_WORSE**2 - 1) * left / math.sqrt(steepness)
-        yield tidy(second, play)
+        yield tidy(second, min(play, 0.1 * abs(second - first)))
 
 
 def tidy(value: float, play: float) -> tuple[float, bool]:

@@ -2,10 +2,9 @@
 
 from dataclasses import replace
 
-import ml_dtypes
 import numpy as np
 
-from paritylab.arrays import Array, is_float
+from paritylab.arrays import Array, dtype_named, is_float
 from paritylab.diagnose.case import Case
 from paritylab.diagnose.findings import located, oriented
 from paritylab.diagnose.steps import starts
@@ -19,6 +18,10 @@ def _finite(array: Array) -> bool:
 
 
 def _limit(dtype: np.dtype[np.generic]) -> float:
+    if dtype.kind == "f" and dtype.itemsize > 1:
+        return float(np.finfo(dtype.name).max)
+    import ml_dtypes  # slow to import, so only for the types that it adds
+
     return float(ml_dtypes.finfo(dtype).max) if is_float(dtype) else np.inf
 
 
@@ -31,7 +34,7 @@ def began_out_of_range(case: Case) -> bool:
     """Whether the step was fed the result of an earlier overflow."""
     for key in starts(case.step):
         value = case.value(key)
-        if not _finite(value) or _peak(value) > _limit(np.dtype(case.trace.values[key].dtype)):
+        if not _finite(value) or _peak(value) > _limit(dtype_named(case.trace.values[key].dtype)):
             return True
     return False
 

@@ -8,7 +8,6 @@ from paritylab.diagnose.findings import oriented
 from paritylab.report.model import Picture
 
 _SIDE = 32
-_CHANNELS = 256
 
 
 def picture(case: Case) -> Picture | None:
@@ -21,7 +20,7 @@ def picture(case: Case) -> Picture | None:
     with np.errstate(all="ignore"):
         squares = np.square(ours - theirs)
         others = tuple(axis for axis in range(ours.ndim) if axis != channel)
-        by_channel = _shrunk(np.sqrt(squares.mean(others)), _CHANNELS, np.maximum)
+        by_channel = np.sqrt(squares.mean(others))
         spatial = "H" in layout
         if spatial:
             rest = tuple(axis for axis, letter in enumerate(layout) if letter not in "NHW")
@@ -43,4 +42,4 @@ def _shrunk(array: Array, most: int, merge: np.ufunc) -> Array:
             array = merge.reduceat(array, edges[:-1], axis)
             if merge is np.add:
                 array = np.moveaxis(np.moveaxis(array, axis, -1) / np.diff(edges), -1, axis)
-    return np.nan_to_num(array.astype(np.float32), posinf=0, neginf=0)
+    return array.astype(np.float32)

@@ -13,6 +13,7 @@ from paritylab.isolate.links import Isolation
 from paritylab.judge.measure import measure
 from paritylab.ops import computable
 
+_BEFORE = 3  # values of a dump
 _VIEWS = 6  # layouts tried for an input whose layout is not declared
 
 
@@ -61,7 +62,10 @@ def narrowed(case: Case) -> Case:
 def _shorter(case: Case) -> Iterator[Case]:
     ours, theirs = _last(case.step), _last(case.their_step)
     plan = case.isolation.plan
-    if not (ours and theirs and plan.theirs.wired and computable(ours.op)):
+    if not (ours and theirs and computable(ours.op)):
+        return
+    if not plan.theirs.wired:
+        yield from _by_recorded_order(case, ours, theirs)
         return
     if len(ours.inputs) != len(theirs.inputs) and ours.op.kind != "rnn":
         return
@@ -82,6 +86,16 @@ def _shorter(case: Case) -> Iterator[Case]:
                 and plan.theirs.values[partner].data is not None
             ):
                 yield from _ending_at(case, ours, (key, partner), (before, their_before))
+
+
+def _by_recorded_order(case: Case, ours: Call, theirs: Call) -> Iterator[Case]:
+    """A dump has no edges, but an unpaired value just before the layer may be its input."""
+    other = case.isolation.plan.theirs
+    end = other.position[theirs.name]
+    for call in reversed(other.calls[max(end - _BEFORE, 0) : end]):
+        if call.outputs[0] not in case.isolation.partners:
+            parts = leading_to(case.step, ours.inputs[0]), (call,)
+            yield from _ending_at(case, ours, (ours.inputs[0], call.outputs[0]), parts)
 
 
 def _ending_at(

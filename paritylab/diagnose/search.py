@@ -1,16 +1,18 @@
 """Try each cause's guesses, and keep only what reproduces their output."""
 
 import math
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from paritylab.arrays import Array
 from paritylab.diagnose.case import Case, Guess
-from paritylab.diagnose.causes import CAUSES, LAST_RESORTS, Cause
-from paritylab.judge.measure import Gap
+from paritylab.diagnose.causes import CAUSES, LAST_RESORTS, SUBTLE, Cause
+from paritylab.diagnose.precision import coarser_arithmetic
 
 _NEAR = 1e3  # a guess this many cheap budgets away may still be within the full budget
+_FINE, _COARSE = 1e-5, 0.03  # between these, what is left may be TF32's doing, or the like
 _MOST_DECLARED = 3  # mistakes in one step whose settings can be read
 _DECISIVE = 1e3  # no rival is sought for a guess that explains this much more than it leaves
 _BETTER = 0.7  # a later cause must leave less than this of what an earlier one does
@@ -31,23 +33,31 @@ def signature(case: Case, guess: Guess) -> tuple[Any, ...]:
 
 def prove(views: Sequence[Case], familiar: Container[tuple[Any, ...]] = ()) -> Proof | None:
     """The best explanation in any view of one case. `familiar` mistakes were found before."""
-    attempts = (
-        (lambda case: _declared(case, CAUSES)),
-        (lambda case: _guessed(case, CAUSES, familiar)),
-        (lambda case: _declared(case, (*CAUSES, *LAST_RESORTS))),
-        (lambda case: _two(case, familiar)),
-        (lambda case: _guessed(case, LAST_RESORTS, familiar)),
+    attempts: tuple[Callable[[Case], Proof | None], ...] = (
+        partial(_declared, causes=CAUSES),
+        partial(_guessed, causes=CAUSES, familiar=familiar),
+        partial(_declared, causes=(*CAUSES, *LAST_RESORTS)),
+        partial(_guessed, causes=LAST_RESORTS, familiar=familiar),
+        partial(_two, familiar=familiar),
     )
+    fallback = None
     for attempt in attempts:
-        best = None
-        for case in views:
-            proof = attempt(case)  # type: ignore[no-untyped-call]
-            if proof and not any(guess.loose for guess in proof.guesses):
+        for proof in filter(None, map(attempt, views)):
+            if fallback and _BETTER * proof.error > fallback.error + proof.case.link.unit / 8:
+                continue
+            if not any(guess.loose for guess in proof.guesses):
                 return proof
-            best = best or proof
-        if best:
-            return best
-    return None
+            fallback = fallback or proof
+        # Weights that were solved for give way to any other account; a single number does not.
+        if fallback and fallback.guesses[0].cause != "weights-differ":
+            break
+    return fallback
+
+
+def prove_one(case: Case, familiar: Container[tuple[Any, ...]] = ()) -> Proof | None:
+    """A single mistake with plain values, for when there may be no mistake at all."""
+    proof = _guessed(case, SUBTLE, familiar)
+    return None if not proof or proof.guesses[0].loose else proof
 
 
 def _guesses(case: Case, causes: Sequence[Cause]) -> Iterator[Guess]:
@@ -55,20 +65,25 @@ def _guesses(case: Case, causes: Sequence[Cause]) -> Iterator[Guess]:
         yield from (guess for guess in cause(case) if case.guessing or guess.visible)
 
 
-def _left(case: Case, guess: Guess, trial: Array | None) -> Gap | None:
+def _left(case: Case, guess: Guess, trial: Array | None) -> float | None:
     """The error that a guess leaves, if that is only rounding and far less than it explains."""
     margin = 2 if guess.visible else 6
     gap, before = case.gap(trial), case.distance
+    near = _NEAR * case.budget.error
     # The trial's own rounding may be as large as what is to be explained.
-    if gap.error > max(min(_NEAR * case.budget.error, before.error), 2 * case.budget.error):
+    if gap.error > max(min(max(near, _COARSE), 0.9 * before.error), 2 * case.budget.error):
         return None
     result = case.replay(guess.step)
     gap = case.gap(result)
     explains = margin * gap.error < before.error or margin * gap.spike < before.spike / 4
     if result is None or not explains:
         return None
-    fits = case.budget.allows(gap) or case.budget_for(guess.step, result).allows(gap)
-    return gap if fits else None
+    if case.budget.allows(gap):
+        return gap.error
+    if gap.error < near and case.budget_for(guess.step, result).allows(gap):
+        return gap.error
+    precision = coarser_arithmetic(case, guess.step) if gap.error > _FINE else None
+    return precision.error if precision and precision.calls else None
 
 
 def _declared(case: Case, causes: Sequence[Cause]) -> Proof | None:
@@ -84,8 +99,8 @@ def _declared(case: Case, causes: Sequence[Cause]) -> Proof | None:
                 if len(names) < len(chain) or names in tried:
                     continue
                 result = state.trial(guess.step)
-                if left := _left(state, guess, result):
-                    return Proof(case, chain, left.error)
+                if (left := _left(state, guess, result)) is not None:
+                    return Proof(case, chain, left)
                 if result is not None:
                     deeper.append((names, state.after(guess, result), chain))
         tried.update(names for names, _, _ in deeper)
@@ -99,14 +114,14 @@ def _guessed(
     """The first guess that is proven, unless a later one is plainly better."""
     best: tuple[Guess, float] | None = None
     for guess in _guesses(case, causes):
-        if not (left := _left(case, guess, case.trial(guess.step))):
+        if (left := _left(case, guess, case.trial(guess.step))) is None:
             continue
         if best:
-            plainer = best[0].loose and not guess.loose and _BETTER * left.error < best[1]
-            if not plainer and left.error >= _BETTER * best[1] - case.link.unit / 8:
+            plainer = best[0].loose and not guess.loose and _BETTER * left < best[1]
+            if not plainer and left >= _BETTER * best[1] - case.link.unit / 8:
                 continue
-        best = guess, left.error
-        decisive = _DECISIVE * left.error < case.distance.error and not guess.loose
+        best = guess, left
+        decisive = _DECISIVE * left < case.distance.error and not guess.loose
         if decisive or signature(case, guess) in familiar:
             break
     return Proof(case, (best[0],), best[1]) if best else None

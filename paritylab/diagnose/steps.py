@@ -58,14 +58,38 @@ def is_random(call: Call) -> bool:
 
 
 def fold_padding(calls: Sequence[Call]) -> Step:
-    """Merge each padding call into the convolution or pool that alone reads it."""
+    """Merge each padding call into the convolution or pool that alone reads it.
+
+    Likewise a crop, into the transposed convolution before it.
+    """
     folded = {call.name: call for call in calls}
     for pad in (call for call in reversed(calls) if call.op.kind == "pad"):
         readers = [call for call in folded.values() if pad.outputs[0] in call.inputs]
         if len(readers) == 1 and (op := _with_padding(readers[0].op, pad.op)):
             folded[readers[0].name] = replace(readers[0], op=op, inputs=pad.inputs)
             del folded[pad.name]
+    for layer in (call for call in calls if call.op.kind == "conv_transpose"):
+        readers = [call for call in folded.values() if layer.outputs[0] in call.inputs]
+        if len(readers) == 1 and (op := _with_crop(layer.op, readers[0].op)):
+            folded[layer.name] = replace(layer, op=op, outputs=readers[0].outputs)
+            del folded[readers[0].name]
     return tuple(folded.values())
+
+
+def _with_crop(op: Op, crop: Op) -> Op | None:
+    rank = len(op.settings["padding"]) + 2
+    cuts: list[tuple[int, int]] = []
+    if crop.kind == "pad":
+        cuts = [(-before, -after) for before, after in crop.settings["padding"]]
+    elif crop.kind == "slice" and all(isinstance(e, Sequence) for e in crop.settings["index"]):
+        index = [*crop.settings["index"], *[(None, None, None)] * rank][:rank]
+        cuts = [(start or 0, -(stop or 0)) for start, stop, step in index if step in (None, 1)]
+    if len(cuts) != rank or np.min(cuts) < 0:
+        return None
+    if any(cuts.pop(-1 if op.settings.get("channels_last") else 1)) or any(cuts.pop(0)):
+        return None
+    padding = tuple(map(tuple, np.add(cuts, op.settings["padding"]).tolist()))
+    return op.with_settings(padding=padding, same=False)
 
 
 def _with_padding(op: Op, pad: Op) -> Op | None:

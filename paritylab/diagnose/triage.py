@@ -1,9 +1,11 @@
 """Sort the pairs that exceeded their cheap budget into rounding, notes and faults."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from paritylab.diagnose.case import Case
+from paritylab.diagnose.causes.attention import explain_attention
 from paritylab.diagnose.effect import Imitation, with_effects
 from paritylab.diagnose.findings import located, main_call, oriented, proven
 from paritylab.diagnose.hidden import hidden_differences
@@ -11,10 +13,11 @@ from paritylab.diagnose.identify import identified
 from paritylab.diagnose.overflow import began_out_of_range, overflow
 from paritylab.diagnose.pattern import describe_pattern
 from paritylab.diagnose.picture import picture
-from paritylab.diagnose.precision import coarser_arithmetic
+from paritylab.diagnose.precision import Precision, coarser_arithmetic, hidden_by_rounding, summary
 from paritylab.diagnose.reframe import mirrored, narrowed
-from paritylab.diagnose.search import prove, signature
+from paritylab.diagnose.search import prove, prove_one, signature
 from paritylab.diagnose.steps import is_random
+from paritylab.graph import Call
 from paritylab.isolate.links import Isolation, Link
 from paritylab.isolate.sensitivity import step_sensitivity
 from paritylab.isolate.spans import undone_spans
@@ -32,7 +35,7 @@ class Outcome:
     faults: dict[str, Finding] = field(default_factory=dict)  # by our key
     notes: list[Finding] = field(default_factory=list)
     undone: set[str] = field(default_factory=set)
-    doubts: list[str] = field(default_factory=list)  # why some differences could not be judged
+    coarse: dict[str, Precision] = field(default_factory=dict)  # what only precision explains
     imitations: dict[str, Imitation] = field(default_factory=dict)  # of each fault
     familiar: set[tuple[Any, ...]] = field(default_factory=set)  # the mistakes proven so far
 
@@ -56,7 +59,10 @@ def triage(host: Host, isolation: Isolation) -> Outcome:
         links[link.key] = _examine(case, outcome)
         if link.key in outcome.faults:
             blamed.update(call.name for call in case.step if not call.op.only_moves and call.inputs)
+    # _look_beneath_rounding(outcome, links)
     _clear_undone(host, outcome)
+    outcome.faults.update(explain_attention(host, isolation, outcome.faults))
+    outcome.notes.extend(_precision_notes(outcome))
     outcome.faults = with_effects(host, isolation, outcome.faults, outcome.imitations)
     _split_by_layer(outcome.faults)
     return outcome
@@ -72,12 +78,7 @@ def _examine(case: Case, outcome: Outcome) -> Link:
     """File the case in `outcome`, and give its link as finally judged."""
     link = case.link
     if any(map(is_random, case.step)) and any(map(is_random, case.their_step)):
-        layer = located(case, "train-mode", next(filter(is_random, case.step))).layer
-        outcome.doubts.append(
-            f"Both sides drop values at random at '{layer}', so it cannot be judged. "
-            "Put both models in inference mode."
-        )
-        return link
+        return link  # neither side is wrong, and the verdict says that nothing can be told
     if not link.rule:
         # No amount of cancellation explains an error as large as the values themselves.
         result = case.replay(case.step) if link.gap.error < 0.5 and case.replayable else None
@@ -86,12 +87,7 @@ def _examine(case: Case, outcome: Outcome) -> Link:
         if link.passed:
             return link
         if precision := coarser_arithmetic(case):
-            a, b = oriented(case.isolation.plan, precision.ours, precision.theirs)
-            text = f"A computes this in {a} and B in {b}, which explains the difference."
-            note = located(case, "precision")
-            outcome.notes.append(
-                replace(note, confirmed=True, a=a, b=b, explanation=text, proof=precision.error)
-            )
+            outcome.coarse[link.key] = precision
             return replace(link, passed=True, rule=None, budget=budget.widened(link.gap))
     outcome.faults[link.key] = replace(_diagnose(case, outcome), error=link.gap.error)
     return link
@@ -124,6 +120,34 @@ def _unknown(case: Case) -> Finding:
     return replace(located(case, "unknown"), explanation=text, picture=picture(case))
 
 
+def _look_beneath_rounding(outcome: Outcome, links: dict[str, Link]) -> None:
+    """These pairs passed, so they become faults only where a cause is proven."""
+    for case in hidden_by_rounding(outcome.isolation):
+        if case.key not in outcome.coarse and (proof := prove_one(case, outcome.familiar)):
+            outcome.familiar.add(signature(case, proof.guesses[0]))
+            outcome.faults[case.key] = replace(proven(proof), picture=picture(case))
+            outcome.imitations[case.key] = Imitation.of(case.key, case.key, proof.guesses[0].step)
+            links[case.key] = replace(case.link, passed=False)
+
+
+def _precision_notes(outcome: Outcome) -> Iterator[Finding]:
+    isolation = outcome.isolation
+    for key, precision, text in summary(outcome.coarse, isolation):
+        a, b = oriented(isolation.plan, precision.ours, precision.theirs)
+        layers = _main_calls(isolation, isolation.links[key])
+        yield Finding(
+            layers[0].layer, layers[1].layer, "precision", True, a, b,
+            explanation=text, source=layers[1].source, proof=precision.error,
+        )  # fmt: skip
+
+
+def _main_calls(isolation: Isolation, link: Link) -> tuple[Call, Call]:
+    """A's and B's."""
+    plan = isolation.plan
+    ours = main_call(plan.ours, isolation.our_step(link), link.key)
+    return oriented(plan, ours, main_call(plan.theirs, isolation.their_step(link), link.partner))
+
+
 def _clear_undone(host: Host, outcome: Outcome) -> None:
     isolation, links = outcome.isolation, outcome.isolation.links
     undoable = [key for key, fault in outcome.faults.items() if fault.cause not in _FINAL]
@@ -136,10 +160,7 @@ def _clear_undone(host: Host, outcome: Outcome) -> None:
 
 
 def _undone(fault: Finding, isolation: Isolation, end: Link, error: float) -> Finding:
-    plan = isolation.plan
-    ours = main_call(plan.ours, isolation.our_step(end), end.key)
-    theirs = main_call(plan.theirs, isolation.their_step(end), end.partner)
-    layer = oriented(plan, ours, theirs)[0].layer
+    layer = _main_calls(isolation, end)[0].layer
     text = f"This layer differs, and '{layer}' undoes the difference: there the sides agree to {error:.0e}."
     cause = fault.cause if fault.confirmed else "undone"
     return replace(

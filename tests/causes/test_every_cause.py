@@ -140,8 +140,8 @@ MISTAKES = {
     "axis mean": (IMAGE, Apply(lambda x: x.mean(2)), Apply(lambda x: x.mean(3))),
 }
 # fmt: on
-# A dump cannot show a layer that the live side lacks, and what it leaves out is blamed on a neighbour.
-UNPROVABLE = {("missing-layer norm", "A dumped")}
+# A dump does not hold the bias that the live side lost, and no formula gives it back.
+UNPROVABLE = {("bias recurrent", "A dumped")}
 WAYS = ("B", "A", "B dumped", "A dumped")
 
 

@@ -46,3 +46,5 @@ CAUSES: tuple[Cause, ...] = (
 )
 LAST_RESORTS: tuple[Cause, ...] = (weights_differ,)
 """These could absorb other mistakes, so they wait until all of those are ruled out."""
+SUBTLE: tuple[Cause, ...] = (norm_eps, norm_formula, activation)
+"""These can be smaller than the rounding of a half-precision type."""

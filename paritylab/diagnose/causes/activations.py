@@ -125,7 +125,8 @@ def _options(
         tuned = partial(_tuned, name, parameter)
         if is_near(tuned(second), 0.9):
             for value, loose in fit(case, lambda v, t=tuned: build(t(v)), first, second):  # type: ignore[misc]
-                yield tuned(value), loose
+                if (name, value) != ("leaky_relu", 1):  # which is no activation
+                    yield tuned(value), loose
 
 
 def _tuned(name: str, parameter: str, value: float) -> Op:

@@ -9,10 +9,10 @@ import numpy as np
 from paritylab.arrays import is_float
 from paritylab.diagnose import steps
 from paritylab.diagnose.case import Case, Guess, Step
-from paritylab.diagnose.fitting import fit, number, tidy, widespread
+from paritylab.diagnose.fitting import EVIDENCE, fit, lines, number, rows, tidy, widespread
 from paritylab.diagnose.steps import NOTHING, PRODUCTS, inserted, maker, starts
 from paritylab.graph import LEARNED, Call, Op
-from paritylab.ops import computable
+from paritylab.ops import computable, evaluate
 
 _EARLIER = 12  # values of the same shape that a skip connection may start from
 _ADD = Op("arithmetic", {"function": "add"})
@@ -167,10 +167,39 @@ def missing_layer(case: Case) -> Iterator[Guess]:
         return
     for axis in dict.fromkeys([case.channel_axis(case.key), case.ours.ndim - 1]):
         for log in (False, True):
-            op = Op("softmax", {"axes": (axis,), "log": log})
-            name, step = _layer_name(op), inserted(case.step, case.key, op)
-            call, clauses = maker(case.trace, case.key), (_has(None), _has(name))
-            yield Guess("missing-layer", call, step, ("none", name), clauses, ops=(NOTHING, op))
+            yield _extra(case, Op("softmax", {"axes": (axis,), "log": log}))
+    yield from _their_norm(case)
+
+
+def _their_norm(case: Case) -> Iterator[Guess]:
+    """A recorded layer that only they have, and that scales and shifts each channel like a norm."""
+    only_theirs = any(call.op.kind == "opaque" for call in case.their_step) and all(
+        call.op.only_moves for call in case.step
+    )
+    if not only_theirs or case.ours.shape != case.theirs.shape or case.ours.ndim < 2:
+        return
+    axes = (case.channel_axis(case.key),)
+    count = case.ours.shape[axes[0]]
+    still = {"mean": np.zeros(count), "var": np.ones(count)}
+    batch = Op("norm", {"form": "batch", "axes": axes, "eps": 0.0, "running": True}, still)
+    others = (
+        Op("norm", {"form": form, "axes": axes, "eps": eps})
+        for form in ("layer", "rms")
+        for eps in (1e-5, 1e-6, 1e-3, 1e-12)
+    )
+    for bare in (batch, *others) if case.ours.size >= 2 * EVIDENCE * count else ():
+        gain, offset = lines(rows(evaluate(bare, [case.ours])[0], axes), rows(case.theirs, axes))
+        if bare is not batch or (widespread(gain - 1, 1e-3) and widespread(offset, 0.0)):
+            op = bare.with_weights(weight=gain, bias=offset)
+            yield _extra(case, op, loose=True)
+
+
+def _extra(case: Case, op: Op, loose: bool = False) -> Guess:
+    name, step = _layer_name(op), inserted(case.step, case.key, op)
+    call, clauses = maker(case.trace, case.key), (_has(None), _has(name))
+    return Guess(
+        "missing-layer", call, step, ("none", name), clauses, ops=(NOTHING, op), loose=loose
+    )
 
 
 def _has(name: str | None) -> str:

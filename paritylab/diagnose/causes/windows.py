@@ -140,14 +140,20 @@ def _tiles(op: Op) -> bool:
 
 
 def ceil_mode(case: Case) -> Iterator[Guess]:
-    def describe(op: Op) -> tuple[bool, str]:
-        ceil = bool(op.settings.get("ceil"))
-        return ceil, f"rounds its output size {'up' if ceil else 'down'}"
-
-    for call in case.calls("pool"):
-        theirs, op = case.counterpart(call), call.op.with_settings(ceil=not describe(call.op)[0])
-        if case.must_guess(call) or (theirs and describe(theirs) == describe(op)):
-            yield from case.vary("ceil-mode", call, op, describe, visible=theirs is not None)
+    """A framework without the setting rounds up by padding the end alone, so sizes decide."""
+    for call in case.calls("pool") if case.ours.shape != case.theirs.shape else ():
+        sizes = _sizes(case.shape(call.inputs[0]), call.op)
+        even = tuple((before, before) for before, _ in padding_of(call.op))
+        down, up = (call.op.with_settings(padding=even, ceil=ceil) for ceil in (False, True))
+        now = _output_sizes(call.op, sizes)
+        for ours, other in ((down, up), (up, down)):
+            if _output_sizes(ours, sizes) == now != _output_sizes(other, sizes):
+                values = ours is up, other is up
+                first, second = (f"rounds its output size {'up' if v else 'down'}" for v in values)
+                step, visible = case.changed(call, other), case.counterpart(call) is not None
+                yield Guess(
+                    "ceil-mode", call, step, values, (first, second), visible, (ours, other)
+                )
 
 
 def padding(case: Case) -> Iterator[Guess]:

@@ -38,6 +38,10 @@ class Capture:
     def tensors_in(self, tree: Any) -> list[Any]:
         return [leaf for leaf in leaves(tree).values() if self.tensors.holds(leaf)]
 
+    def known(self, tree: Any) -> Any:
+        """The tree, once the tape knows every value in it."""
+        return map_leaves(lambda _, x: x if self.is_constant(x) else self.tape.adopt(x), tree)
+
     @contextmanager
     def quiet(self) -> Iterator[None]:
         """What runs inside is part of a larger step, or is not the model's."""
@@ -54,6 +58,7 @@ class Capture:
         if not self.watching:
             return run(*args, **kwargs)
         with self.quiet():
+            args, kwargs = self.known((args, kwargs))
             result = run(*args, **kwargs)
             made, given = self.tensors_in(result), self.tensors_in((args, kwargs))
             if any(tensor is other for tensor in made for other in given):
@@ -66,6 +71,7 @@ class Capture:
     def layer(self, describer: Describer, run: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Like `step`, for a layer. It counts even on constants, such as position ids."""
         with self.quiet():
+            args, kwargs = self.known((args, kwargs))
             result = run(*args, **kwargs)
             if args and result is args[0]:  # other layers still read the input
                 result = self.from_numpy(self.tensors.read(result))
@@ -107,7 +113,7 @@ class Capture:
         if self.is_constant(tensor):
             copy = self.from_numpy(self._read(tensor))
             return self.tape.key(self.tape.call("constant", partial(Op, "opaque"), [], copy))
-        return self.tape.key(self.tape.adopt(tensor))
+        return self.tape.key(tensor)
 
     def _opaque(self, name: str, given: Sequence[Any]) -> Op:
         """Masks, indices and fill values are not weights, and would make it look learned."""

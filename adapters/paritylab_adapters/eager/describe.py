@@ -4,7 +4,7 @@ Each describer takes the result and then the function's own parameters, and give
 inputs. One that does not fit its arguments leaves the call opaque.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,12 @@ def pairs(padding: Any, rank: int) -> tuple[tuple[int, ...], ...]:
 
 def weighted(kind: str, x: Any, settings: dict[str, Any], **weights: Any) -> Described:
     return Op(kind, settings).with_weights(**weights), [x]
+
+
+def whole(module: Any, weights: Iterable[Any], inputs: Sequence[Any]) -> Described:
+    """A layer that no op describes, with its weights so that it can still be paired."""
+    numbered = {str(number): weight for number, weight in enumerate(weights)}
+    return Op("opaque", {"type": type(module).__name__}, numbered), inputs
 
 
 def activation(function: str, *names: str, **defaults: float) -> Describer:

@@ -42,23 +42,22 @@ def watching_modules(
         places.setdefault(id(module), place)
         places.setdefault(likeness(module), place)
 
-    def hook(cls: type, call: Any, module: Any, /, *args: Any, **kwargs: Any) -> Any:
-        run = partial(call, module)
+    def hook(call: Any, module: Any, /, *args: Any, **kwargs: Any) -> Any:
+        run, kind = partial(call, module), type(module).__name__
         if not capture.watching:
             return run(*args, **kwargs)
         path, source = places.get(id(module)) or places.get(likeness(module)) or ("", None)
-        if cls in layers:
-            run = partial(capture.layer, partial(layers[cls], module), run)
-            path = path or f"{capture.tape.path}.{cls.__name__.lower()}".lstrip(".")
-        return capture.module(
-            path, type(module).__name__, source, (args, kwargs), partial(run, *args, **kwargs)
-        )
+        # A subclass's own `__call__` is the user's code, and reaches the layer's through `super`.
+        if layer := next((c for c in type(module).__mro__ if calls.get(c) is call), None):
+            run = partial(capture.layer, partial(layers[layer], module), run)
+            path = path or f"{capture.tape.path}.{kind.lower()}".lstrip(".")
+        return capture.module(path, kind, source, (args, kwargs), partial(run, *args, **kwargs))
 
-    classes = {cls for module in modules.values() for cls in type(module).__mro__}
+    calls = {cls: cls.__call__ for cls in layers}
+    classes = {*layers, *map(type, modules.values())}
     with ExitStack() as stack:
-        for cls in classes | set(layers):
-            if "__call__" in vars(cls):
-                stack.enter_context(hooked_attribute(cls, "__call__", partial(hook, cls)))
+        for cls in {base for each in classes for base in each.__mro__ if "__call__" in vars(base)}:
+            stack.enter_context(hooked_attribute(cls, "__call__", hook))
         yield
 
 

@@ -11,7 +11,15 @@ import numpy as np
 from flax import linen, nnx
 
 from paritylab.graph import Op
-from paritylab_adapters.eager.describe import Described, Describer, axes_of, each, pairs, weighted
+from paritylab_adapters.eager.describe import (
+    Described,
+    Describer,
+    axes_of,
+    each,
+    pairs,
+    weighted,
+    whole,
+)
 from paritylab_adapters.flax.describe import sliding
 
 
@@ -133,9 +141,8 @@ def _whole(module: Any, out: Any, *args: Any, **kwargs: Any) -> Described:
     """A layer that no op describes, with its weights so that it can still be paired."""
     linens = isinstance(module, linen.Module)
     held = module.variables.get("params") if linens else nnx.state(module, nnx.Param)
-    weights = {str(index): weight for index, weight in enumerate(jax.tree.leaves(held))}
     inputs = [x for x in jax.tree.leaves((args, kwargs)) if isinstance(x, jax.Array)]
-    return Op("opaque", {"type": type(module).__name__}, weights), inputs
+    return whole(module, jax.tree.leaves(held), inputs)
 
 
 _SHARED: dict[str, Describer] = {

@@ -35,6 +35,11 @@ class OnnxSide(Side):
     def steps(self) -> list[Step]:
         return plan(self.graph)
 
+    def model_changed(self) -> None:
+        self.file = None
+        for cached in ("graph", "steps"):
+            vars(self).pop(cached, None)
+
     def profile(self) -> Profile:
         specs = (self.first_input,) if self.first_input else map(self._spec, self.graph.inputs)
         return Profile("onnx", tuple(specs), sees_every_op=True, ships_optimised=True)

@@ -1,0 +1,107 @@
+"""Tell a tape about everything that MLX computes, by hooking its functions and array methods."""
+
+import gc
+import inspect
+import os
+import weakref
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import mlx.core as mx
+from mlx import nn
+
+from paritylab.tape import Tape
+from paritylab_adapters.eager.capture import Capture
+from paritylab_adapters.eager.patching import Hook, hooked_attribute, hooked_body
+from paritylab_adapters.mlx.describe import ACTIVATIONS, FUNCTIONS
+from paritylab_adapters.mlx.tensors import to_mlx
+
+_BINARY = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor")
+_IN_PLACE = {f"__i{name}__": name for name in _BINARY} | {"__setitem__": "setitem"}
+_OPERATORS = {
+    f"__{name}__"
+    for name in (*_BINARY, *(f"r{name}" for name in _BINARY), "getitem", "neg", "abs", "invert")
+} | {"__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__", "T", "mT"}
+_NAMES = {
+    **{"subtract": "sub", "multiply": "mul", "divide": "div", "truediv": "div", "power": "pow"},
+    **{"rtruediv": "rdiv", "negative": "neg", "concatenate": "concat"},
+}
+
+
+class MlxCapture(Capture):
+    """What escapes the hooks, such as `x.at[i].add(y)`, is recorded as a guess."""
+
+    def __init__(self, tape: Tape) -> None:
+        super().__init__(tape)
+        self._constants: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        self._overwritten: list[tuple[Any, Any]] = []
+
+    def from_numpy(self, array: Any) -> Any:
+        return to_mlx(array)
+
+    def is_constant(self, thing: Any) -> bool:
+        if not self.tensors.holds(thing):
+            return True
+        return not self.tape.key(thing) and (id(thing) in self._constants or thing.size == 1)
+
+    def are_constant(self, tensors: Iterable[Any]) -> None:
+        self._constants.update({id(tensor): tensor for tensor in tensors})
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            stack.callback(self._restore)
+            mx.disable_compile()
+            for owner in (mx, mx.fast, mx.fft, mx.linalg, mx.array):
+                for name, member in list(vars(owner).items()):
+                    if hook := self._hook(name, member):
+                        stack.enter_context(hooked_attribute(owner, name, hook))
+            for name, describer in ACTIVATIONS.items():
+                hook = partial(self.step, name, describer)
+                stack.enter_context(hooked_body(_uncompiled(getattr(nn, name)), hook))
+            yield
+
+    def _restore(self) -> None:
+        if "MLX_DISABLE_COMPILE" not in os.environ:
+            mx.enable_compile()
+        for tensor, before in reversed(self._overwritten):
+            tensor[...] = before
+
+    def _hook(self, name: str, member: Any) -> Hook | None:
+        if name == "__iter__":
+            return lambda _, x: (x[index] for index in range(len(x)))
+        if name == "checkpoint":
+            return lambda _, function: function
+        if name in ("vmap", "grad", "value_and_grad"):  # values inside these cannot be read
+            return lambda make, *args, **kwargs: partial(
+                self.step, name, None, make(*args, **kwargs)
+            )
+        native = type(member).__module__ == "nanobind" and not isinstance(member, type)
+        if name not in (*_OPERATORS, *_IN_PLACE) and (name.startswith("_") or not native):
+            return None
+        plain = _IN_PLACE.get(name, name.strip("_"))
+        plain = _NAMES.get(plain, plain)
+        return partial(
+            self._in_place if name in _IN_PLACE else self.step, plain, FUNCTIONS.get(plain)
+        )
+
+    def _in_place(self, name: str, describer: Any, run: Any, x: Any, *rest: Any) -> Any:
+        if not self.watching:
+            return run(x, *rest)
+        with self.quiet():
+            before, rest = self.known((x, rest))
+            if self.is_constant(x):  # it may be the model's own state
+                before = mx.array(x)
+                self.are_constant([before])
+                self._overwritten.append((x, before))
+            result = run(x, *rest)
+            if not all(map(self.is_constant, self.tensors_in((before, rest)))):
+                self.record(name, describer, x, (before, *rest), {})
+            return result
+
+
+def _uncompiled(function: Any) -> Any:
+    """`mx.compile` keeps the function that it wraps under no name."""
+    return next(filter(inspect.isfunction, [function, *gc.get_referents(function)]))

@@ -1,0 +1,220 @@
+"""Describe MLX's functions and layers as neutral ops. See `eager.describe` for the form.
+
+Tensors are channels-last, and kernels are [out, *window, in].
+"""
+
+from typing import Any
+
+import mlx.core as mx
+import numpy as np
+from mlx import nn
+from mlx.utils import tree_flatten
+
+from paritylab.graph import Op
+from paritylab_adapters.eager import describe
+from paritylab_adapters.eager.describe import (
+    Described,
+    Describer,
+    activation,
+    each,
+    pairs,
+    weighted,
+)
+from paritylab_adapters.mlx.tensors import read
+
+
+def _sliding(x: Any, stride: Any, padding: Any, dilation: Any) -> dict[str, Any]:
+    rank = x.ndim - 2
+    found = {"stride": each(stride, rank), "dilation": each(dilation, rank)}
+    return found | {"padding": pairs(padding, rank), "channels_last": True}
+
+
+def _conv(
+    out: Any,
+    x: Any,
+    weight: Any,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    groups: int = 1,
+) -> Described:
+    settings = _sliding(x, stride, padding, dilation) | {"groups": groups}
+    return weighted("conv", x, settings, weight=np.moveaxis(read(weight), -1, 1))
+
+
+def _conv_transpose(
+    out: Any,
+    x: Any,
+    weight: Any,
+    stride: Any = 1,
+    padding: Any = 0,
+    dilation: Any = 1,
+    output_padding: Any = 0,
+) -> Described:
+    settings = _sliding(x, stride, padding, dilation)
+    cuts = zip(settings["padding"], each(output_padding, x.ndim - 2))
+    settings["padding"] = tuple((before, after - extra) for (before, after), extra in cuts)
+    return weighted("conv_transpose", x, settings, weight=np.moveaxis(read(weight), -1, 0))
+
+
+def _addmm(out: Any, bias: Any, x: Any, weight: Any) -> Described:
+    fits = weight.ndim == 2 and bias.shape == weight.shape[1:]
+    return weighted("dense", x, {}, weight=read(weight).T, bias=bias) if fits else None
+
+
+def _norm(
+    form: str, x: Any, eps: float, weight: Any, bias: Any = None, **settings: Any
+) -> Described:
+    settings |= {"form": form, "axes": (x.ndim - 1,), "eps": eps}
+    return weighted("norm", x, settings, weight=weight, bias=bias)
+
+
+def _attention(out: Any, q: Any, k: Any, v: Any, *, scale: float, mask: Any = None) -> Described:
+    if not isinstance(mask, str):
+        return describe.attention([q, k, v], mask, scale, causal=False)
+    if q.shape[-2] == k.shape[-2]:
+        return describe.attention([q, k, v], None, scale, causal=True)
+    # MLX lines the last query up with the last key, where the op would line up the first.
+    allowed = np.tri(q.shape[-2], k.shape[-2], k.shape[-2] - q.shape[-2], dtype=bool)
+    return describe.attention([q, k, v], allowed, scale, causal=False)
+
+
+def _transpose(out: Any, x: Any, *order: Any, axes: Any = None) -> Described:
+    return describe.transpose(x, np.ravel(axes or order or range(x.ndim)[::-1]).tolist())
+
+
+def _swapaxes(out: Any, x: Any, axis1: int = -2, axis2: int = -1) -> Described:
+    order = np.arange(x.ndim)
+    order[[axis1, axis2]] = axis2, axis1
+    return describe.transpose(x, order.tolist())
+
+
+def _moveaxis(out: Any, x: Any, source: int, destination: int) -> Described:
+    order = list(range(x.ndim))
+    order.insert(destination % x.ndim, order.pop(source))
+    return describe.transpose(x, order)
+
+
+_BINARY = ("add", "sub", "mul", "div", "pow")
+FUNCTIONS: dict[str, Describer] = {
+    **describe.ELEMENTWISE,
+    **{name: describe.arithmetic(name) for name in (*_BINARY, "maximum", "minimum")},
+    **{f"r{name}": describe.arithmetic(name, reverse=True) for name in _BINARY},
+    **{name: describe.reduce(name) for name in ("mean", "sum", "max", "min")},
+    **{f"conv{rank}d": _conv for rank in (1, 2, 3)},
+    **{f"conv_transpose{rank}d": _conv_transpose for rank in (1, 2, 3)},
+    **dict.fromkeys(("astype", "contiguous", "stop_gradient"), describe.cast),
+    **dict.fromkeys(
+        ("broadcast_to", "expand_dims", "flatten", "reshape", "squeeze", "unflatten"),
+        describe.reshape,
+    ),
+    **dict.fromkeys(("T", "permute_dims", "transpose"), _transpose),
+    **dict.fromkeys(("mT", "swapaxes"), _swapaxes),
+    "addmm": _addmm,
+    "clip": describe.clip,
+    "concat": describe.concat,
+    "getitem": describe.index,
+    "layer_norm": lambda out, x, weight, bias, eps: _norm("layer", x, eps, weight, bias),
+    "matmul": describe.matmul,
+    "moveaxis": _moveaxis,
+    "neg": activation("neg"),
+    "pad": describe.pad,
+    "rms_norm": lambda out, x, weight, eps: _norm("rms", x, eps, weight),
+    "scaled_dot_product_attention": _attention,
+    "sigmoid": activation("sigmoid"),
+    "softmax": describe.softmax(log=False, usual_axis=None),
+    "split": describe.split,
+    "take": describe.take,
+}
+ACTIVATIONS: dict[str, Describer] = {
+    **{
+        name: activation(name)
+        for name in ("gelu", "mish", "relu", "relu6", "selu", "silu", "softplus", "softsign")
+    },
+    "celu": activation("celu", "alpha", alpha=1.0),
+    "elu": activation("elu", "alpha", alpha=1.0),
+    "gelu_approx": activation("gelu_tanh"),
+    "gelu_fast_approx": activation("gelu_quick"),
+    "hardswish": activation("hard_swish"),
+    "leaky_relu": activation("leaky_relu", "negative_slope", slope=0.01),
+    "log_softmax": describe.softmax(log=True),
+    "prelu": lambda out, x, alpha: weighted("activation", x, {"function": "prelu"}, weight=alpha),
+}
+
+
+def _convolving(function: Describer, *settings: str) -> Describer:
+    def described(layer: Any, out: Any, x: Any) -> Described:
+        names = ("stride", "padding", "dilation", *settings)
+        given = {name: getattr(layer, name) for name in names if hasattr(layer, name)}
+        found = function(out, x, layer.weight, **given)
+        return found and (found[0].with_weights(bias=layer.get("bias")), found[1])
+
+    return described
+
+
+def _channel_norm(form: str, layer: Any, x: Any, **settings: Any) -> Described:
+    return _norm(form, x, layer.eps, layer.get("weight"), layer.get("bias"), **settings)
+
+
+def _batch_norm(layer: Any, out: Any, x: Any) -> Described:
+    running = layer.track_running_stats and not layer.training
+    found = _channel_norm("batch", layer, x, running=running, momentum=layer.momentum)
+    kept = {name: layer.get(f"running_{name}") for name in ("mean", "var")}
+    return found and (found[0].with_weights(**kept), found[1])
+
+
+def _group_norm(layer: Any, out: Any, x: Any) -> Described:
+    if not layer.pytorch_compatible and layer.num_groups not in (1, layer.dims):
+        return _whole(layer, out, x)  # its groups are interleaved
+    return _channel_norm("group", layer, x, groups=layer.num_groups)
+
+
+def _pool(function: str) -> Describer:
+    def described(layer: Any, out: Any, x: Any) -> Described:
+        settings = _sliding(x, layer._stride, layer._padding, 1)
+        settings |= {"function": function, "window": tuple(layer._kernel_size)}
+        return Op("pool", settings | {"pad_value": 0.0 if function == "mean" else None}), [x]
+
+    return described
+
+
+def _upsample(layer: Any, out: Any, x: Any) -> Described:
+    scales = np.broadcast_to(layer.scale_factor, x.ndim - 2)
+    if (scales % 1).any() or getattr(
+        layer, "antialias", False
+    ):  # MLX places such samples its own way
+        return _whole(layer, out, x)
+    grid = (
+        "origin" if layer.mode == "nearest" else "corners" if layer.align_corners else "half_pixel"
+    )
+    settings = {"size": out.shape[1:-1], "kernel": layer.mode, "grid": grid, "channels_last": True}
+    return Op("resize", settings), [x]
+
+
+def _dropout(layer: Any, out: Any, x: Any) -> Described:
+    rate = round(1 - layer._p_1, 12)
+    return Op("dropout", {"rate": rate, "active": bool(rate) and layer.training}), [x]
+
+
+def _whole(layer: Any, out: Any, *args: Any, **kwargs: Any) -> Described:
+    inputs = [x for x in (*args, *kwargs.values()) if isinstance(x, mx.array)]
+    return describe.whole(layer, dict(tree_flatten(layer.parameters())).values(), inputs)
+
+
+def _each_rank(name: str, describer: Describer) -> dict[type, Describer]:
+    return {getattr(nn, f"{name}{rank}d"): describer for rank in (1, 2, 3)}
+
+
+LAYERS: dict[type, Describer] = {
+    **_each_rank("AvgPool", _pool("mean")),
+    **_each_rank("Conv", _convolving(_conv, "groups")),
+    **_each_rank("ConvTranspose", _convolving(_conv_transpose, "output_padding")),
+    **_each_rank("MaxPool", _pool("max")),
+    **dict.fromkeys((nn.Dropout, nn.Dropout2d, nn.Dropout3d), _dropout),
+    **dict.fromkeys((nn.GRU, nn.LSTM, nn.RNN), _whole),
+    nn.BatchNorm: _batch_norm,
+    nn.Embedding: lambda layer, out, x: weighted("embedding", x, {}, weight=layer.weight),
+    nn.GroupNorm: _group_norm,
+    nn.InstanceNorm: lambda layer, out, x: _channel_norm("instance", layer, x),
+    nn.Upsample: _upsample,
+}

@@ -30,6 +30,7 @@ class Node:
     size: int  # of its first output
     weight_size: int  # of its largest weight
     fused: bool = False
+    inner: bool = False  # its layer goes on to compute something else from it
     before: list["Node"] = field(default_factory=list, repr=False)
     after: list["Node"] = field(default_factory=list, repr=False)
 
@@ -101,6 +102,9 @@ def build_nodes(trace: Trace, other: Trace) -> list[Node]:
             source.after.append(node)
         home.update({key: node for each in calls for key in each.outputs})
         nodes.append(node)
+    for node in reversed(nodes):
+        own = (later for later in node.after if later.layer == node.layer)
+        node.inner = any(later.inner or not later.calls[0].op.only_moves for later in own)
     return nodes
 
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from paritylab.align.anchors import Pairs, by_name, by_weights, without_crossings
 from paritylab.align.names import normalised, unique_matches
-from paritylab.align.nodes import Node, build_nodes
-from paritylab.align.walk import Walk, learned_fit, plain_fit
+from paritylab.align.nodes import ANY, Node, build_nodes
+from paritylab.align.walk import Walk, learned_fit, plain_fit, same_weight_size
 from paritylab.graph import Trace
 
 
@@ -33,8 +33,11 @@ def align(ours: Trace, theirs: Trace, layer_map: Mapping[str, str] | None = None
             )
             pairs = without_crossings(pairs | found, left, right) | pairs
         walk = Walk(left, right, pairs)
-        walk.pair(lambda node: node.learned, lambda a, b: a.weight_size == b.weight_size)
+        # Norms come second: one that the other side folded away would take a later one's partner.
+        walk.pair(lambda node: node.learned and node.kind != "norm", same_weight_size)
+        walk.pair(lambda node: node.learned, same_weight_size)
         walk.pair(lambda node: node.learned, learned_fit)
+        walk.pair(lambda node: node.family not in (None, ANY) and not node.learned, plain_fit)
         walk.pair(lambda node: bool(node.family) and not node.learned, plain_fit)
         return pairs
 

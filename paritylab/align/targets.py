@@ -77,6 +77,9 @@ def _folded(node: Node, paired: set[Node]) -> Node:
     while len(node.after) == 1 and (node := node.after[0]) not in paired and len(node.before) == 1:
         op = node.calls[0].op
         shifts = op.kind == "arithmetic" and op.settings["function"] in ("add", "sub", "mul", "div")
+        if end.kind == "conv_transpose" and op.kind in ("pad", "slice") and node.size < end.size:
+            end = node  # a crop is how some frameworks spell this layer's padding
+            continue
         if node.kind != op.kind or node.size != end.size:
             break
         if (shifts and len(node.calls[0].inputs) == 1) or op.settings.get("running"):
@@ -108,6 +111,9 @@ def _target_inputs(
     """What enters paired layers must agree too, which catches the unpaired code before them."""
     if not (node.calls[0].inputs and partner.calls[0].inputs):
         return
+    directions = {tuple(n.calls[0].op.settings.get("backward", ())) for n in (node, partner)}
+    if directions == {(False,), (True,)}:
+        return  # one side reverses the sequence before its recurrent layer, and the other within it
     key, other = (
         origin(trace, each.calls[0].inputs[0], ("identity", "pad"))
         for trace, each in ((ours, node), (theirs, partner))

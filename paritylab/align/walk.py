@@ -3,7 +3,7 @@
 import heapq
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from difflib import SequenceMatcher
-from functools import cache
+from functools import cache, reduce
 from typing import Any
 
 from paritylab.align.anchors import Pairs, compatible
@@ -23,6 +23,10 @@ class Walk:
         self.ours, self.theirs, self.pairs = ours, theirs, pairs
         self.taken = {partner for partner, _ in pairs.values()}
         self.outlook = cache(self._outlook)
+        self.downstream: dict[Node, int] = {}  # one bit for each of their nodes, by index
+        for node in reversed(theirs):
+            bits = (self.downstream[later] | 1 << later.index for later in node.after)
+            self.downstream[node] = reduce(int.__or__, bits, 0)
 
     def pair(self, wanted: Callable[[Node], bool], fits: Callable[[Node, Node], bool]) -> None:
         below_a = _nearest(self.ours, self.pairs.__contains__)
@@ -43,11 +47,17 @@ class Walk:
                 if compatible(node, other)
                 and fits(node, other)
                 and (not ends or not below_b[other] or not ends.isdisjoint(below_b[other]))
+                and not self._crosses(other, starts, ends)
             ]
             if candidates:
                 partner = self._best(node, candidates, set(starts), ends, below_b)
                 self.pairs[node] = (partner, _how(node, partner))
                 self.taken.add(partner)
+
+    def _crosses(self, other: Node, starts: Iterable[Node], ends: Iterable[Node]) -> bool:
+        """Whether a skip connection led to a node on the wrong side of a neighbouring pair."""
+        orders = [*((other, start) for start in starts), *((end, other) for end in ends)]
+        return any(self.downstream[first] >> second.index & 1 for first, second in orders)
 
     def _unpaired_from(
         self, first: Iterable[Node], wanted: Callable[[Node], bool]
@@ -147,6 +157,10 @@ def _how(node: Node, partner: Node) -> str:
     return "normalised name" if normalised(node.layer) == normalised(partner.layer) else "position"
 
 
+def same_weight_size(node: Node, other: Node) -> bool:
+    return node.weight_size == other.weight_size
+
+
 def learned_fit(node: Node, other: Node) -> bool:
     """Position is not enough: the weights or the outputs must also be of one size."""
     if ANY in (node.family, other.family):
@@ -162,6 +176,7 @@ def plain_fit(node: Node, other: Node) -> bool:
         is_module = all(n.calls[0].parent == n.layer or n.family != ANY for n in (node, other))
         return (
             is_module
+            and not (node.inner or other.inner)
             and node.size == other.size
             and not {"add", "mul"} & {node.family, other.family}
         )

@@ -17,7 +17,7 @@ from paritylab.isolate.links import Isolation, Link
 from paritylab.judge.measure import Gap, measure
 from paritylab.sides.base import Side, Stop
 
-_WAVES = 3  # a true fault can swallow a span that begins just after it, which is then tried again
+_WAVES = 8  # a true fault can swallow a span that begins just after it, which is then tried again
 _INNOCENT_LAYERS = 2  # learned layers, equal on both sides, that a span may cross
 _MIXING = {"conv", "conv_transpose", "dense", "rnn"}
 _FAR_BELOW = 10

@@ -19,7 +19,7 @@ from benchmarks.accuracy.variations import flattened_channels_last, vary
 
 FAMILIES = {
     "convolutional": generate.convolutional,
-    "residual": generate.residual,
+    "resnet": generate.residual,
     "recurrent": generate.recurrent,
     "mixed": generate.plain,
     "transformer": generate.transformer,

@@ -52,7 +52,8 @@ def mark(pair: Pair, report: dict[str, Any], marks: Marks) -> None:
     def error(text: str) -> None:
         marks.errors.append(f"{pair.label} {pair.family}: {text}")
 
-    extra = [f for f in report["faults"] if not any(names_it(f, x, pair) for x in pair.faults)]
+    answers = _answers(pair, report)
+    extra = answers[None]
     if not pair.faults:
         marks.count("correct pairs", *groups)
         if report["verdict"] != "match":
@@ -68,27 +69,37 @@ def mark(pair: Pair, report: dict[str, Any], marks: Marks) -> None:
     if any(fault.size >= PLAIN_TO_SEE for fault in pair.faults) and report["verdict"] == "match":
         marks.count("faulty pairs passed", *groups)
     for fault in pair.faults:
-        finding = next((f for f in report["faults"] if names_it(f, fault, pair)), None)
-        outcome = _outcome(fault, finding)
+        found = answers[fault]
+        outcome = _outcome(fault, found)
         if fault.size < PLAIN_TO_SEE:
             band = "no effect" if fault.size < NO_EFFECT else "small"
             marks.count("faults", band)
-            marks.count("located", band, times=finding is not None)
+            marks.count("located", band, times=bool(found))
             marks.count("causes wrong", band, times=outcome == "causes wrong")
             continue
         marks.count("faults", *groups, fault.cause)
-        marks.count("located", *groups, fault.cause, times=finding is not None)
+        marks.count("located", *groups, fault.cause, times=bool(found))
         marks.count("catalogued", *groups, times=fault.cause != "unknown")
         marks.count(outcome, *groups, fault.cause)
         if outcome not in ("causes right", "rightly unknown"):
             planted = f"{fault.cause} ({fault.form}) at layer {fault.key}, size {fault.size:.0f}"
-            error(f"{outcome}: {planted}; got {_listed([finding] if finding else [])}")
+            error(f"{outcome}: {planted}; got {_listed(found)}")
 
 
-def _outcome(fault: Fault, finding: dict[str, Any] | None) -> str:
-    if finding is None:
+def _answers(pair: Pair, report: dict[str, Any]) -> dict[Fault | None, list[dict[str, Any]]]:
+    """Each reported cause under the one planted fault that it names, or under None."""
+    answers: dict[Fault | None, list[dict[str, Any]]] = {key: [] for key in (*pair.faults, None)}
+    for finding in (each for first in report["faults"] for each in (first, *first["further"])):
+        named = [fault for fault in pair.faults if names_it(finding, fault, pair)]
+        alike = [fault for fault in named if fault.cause == finding["cause"]]
+        answers[next(iter(alike + named), None)].append(finding)
+    return answers
+
+
+def _outcome(fault: Fault, found: list[dict[str, Any]]) -> str:
+    if not found:
         return "missed"
-    claimed = {finding["cause"], *finding["also"]} - {"unknown"} if finding["confirmed"] else set()
+    claimed = {finding["cause"] for finding in found if finding["confirmed"]} - {"unknown"}
     if claimed - {fault.cause}:
         return "causes wrong"
     if fault.cause == "unknown":
@@ -97,7 +108,7 @@ def _outcome(fault: Fault, finding: dict[str, Any] | None) -> str:
 
 
 def _listed(findings: list[dict[str, Any]]) -> list[str]:
-    return [f"{'+'.join([f['cause'], *f['also']])}@{f['layer']}/{f['layer_b']}" for f in findings]
+    return [f"{f['cause']}@{f['layer']}/{f['layer_b']}" for f in findings]
 
 
 def mark_allclose(pair: Pair, marks: Marks) -> None:

@@ -97,7 +97,7 @@ class TorchPort(Port):
         if model.layers[key].kind != "add":
             return super().names(model, key)
         count = [k for k, layer in model.layers.items() if layer.kind == "add"].index(key) + 1
-        return {"main": "add" if count == 1 else f"add#{count}"}
+        return super().names(model, key) | {"main": "add" if count == 1 else f"add#{count}"}
 
     def build(self, layer: Layer) -> Iterator[Part]:
         steps = list(getattr(self, f"_{layer.kind}")(layer))

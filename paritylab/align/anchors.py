@@ -12,6 +12,8 @@ Pairs = dict[Node, tuple[Node, str]]  # our node, to theirs and how the pair was
 def compatible(ours: Node, theirs: Node) -> bool:
     if ours.family is None or theirs.family is None:
         return False
+    if (ours.fused or theirs.fused) and ours.weight_size != theirs.weight_size:
+        return False
     ends = {"input", "output"} & {ours.family, theirs.family}
     return ours.family == theirs.family or (ANY in (ours.family, theirs.family) and not ends)
 

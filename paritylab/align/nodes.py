@@ -130,13 +130,15 @@ def _siblings(trace: Trace, other: Trace) -> Iterable[list[Call]]:
 
     ours, theirs = shapes(trace), shapes(other)
     spare, wanted = ours - theirs, theirs - ours
+    kept = {call.fingerprint for call in other.of_kind("dense")} - {0}
     by_input: dict[str, list[Call]] = defaultdict(list)
     for call in trace.of_kind("dense") if wanted else ():
         if "weight" in call.op.weights and spare[tuple(call.op.weights["weight"].shape)]:
             by_input[origin(trace, call.inputs[0])].append(call)
     for calls in by_input.values():
         rows, columns = zip(*(call.op.weights["weight"].shape for call in calls))
-        if len(calls) > 1 and wanted[sum(rows), columns[0]]:
+        also_split = all(call.fingerprint in kept for call in calls)
+        if len(calls) > 1 and wanted[sum(rows), columns[0]] and not also_split:
             yield calls
 
 

@@ -111,6 +111,7 @@ class _Wave:
         first = self.isolation.links[span.members[0]]
         blind_to_shifts = any(
             call.op.kind in ("softmax", "attention")
+            or (call.op.kind in ("matmul", "opaque") and len(call.inputs) > 1)  # Q times K
             or (call.op.kind == "norm" and not call.op.settings.get("running"))
             for call in step
         )

@@ -16,6 +16,7 @@ from paritylab.errors import ParityError, RunError
 from paritylab.graph import Trace
 from paritylab.sides.base import Feed, Profile, Side
 from paritylab.sides.specs import Spec
+from paritylab.sides.tenant import Tenant
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -26,13 +27,30 @@ class Host(ABC):
         self.role, self.spec, self.folder = role, spec, folder
 
     @abstractmethod
+    def _start(self, task: Callable[[Tenant], T]) -> Future[T]: ...
+
+    @abstractmethod
+    def close(self) -> None:
+        """Stop at once, whatever is running."""
+
     def submit(
         self, job: Callable[Concatenate[Side, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> Future[T]:
         """Start `job(side, ...)`. For a worker, the job and its arguments must pickle."""
+        return self._start(methodcaller("run", job, *args, **kwargs))
 
-    def close(self) -> None:  # noqa: B027
-        """Stop at once, whatever is running."""
+    def swap(
+        self, change: Callable[Concatenate[Side, P], Side], *args: P.args, **kwargs: P.kwargs
+    ) -> None:
+        """Give later jobs `change(side, ...)`, such as a wrapper, in place of the side."""
+        vars(self).pop("profile", None)
+        self._start(methodcaller("swap", change, *args, **kwargs)).result()
+
+    def defer(
+        self, job: Callable[Concatenate[Side, P], object], *args: P.args, **kwargs: P.kwargs
+    ) -> None:
+        """Have `job(side, ...)` undo a change to a model that outlives this host."""
+        self._start(methodcaller("defer", job, *args, **kwargs)).result()
 
     @cached_property
     def profile(self) -> Profile:
@@ -52,16 +70,21 @@ class Host(ABC):
 
 
 class LocalHost(Host):
-    @cached_property
-    def side(self) -> Side:
-        return self.spec.load(self.folder)
+    def __init__(self, role: str, spec: Spec, folder: Path) -> None:
+        super().__init__(role, spec, folder)
+        self._tenant = Tenant(spec, folder)
 
-    def submit(
-        self, job: Callable[Concatenate[Side, P], T], *args: P.args, **kwargs: P.kwargs
-    ) -> Future[T]:
+    @property
+    def side(self) -> Side:
+        return self._tenant.side
+
+    def close(self) -> None:
+        self._tenant.unload()
+
+    def _start(self, task: Callable[[Tenant], T]) -> Future[T]:
         future: Future[T] = Future()
         try:
-            future.set_result(job(self.side, *args, **kwargs))
+            future.set_result(task(self._tenant))
         except ParityError as error:
             future.set_exception(self._named(error))
         return future
@@ -84,10 +107,8 @@ class WorkerHost(Host):
         self._thread = ThreadPoolExecutor(1)
         self._thread.submit(self._send, spec)
 
-    def submit(
-        self, job: Callable[Concatenate[Side, P], T], *args: P.args, **kwargs: P.kwargs
-    ) -> Future[T]:
-        return self._thread.submit(self._ask, (job, args, kwargs))
+    def _start(self, task: Callable[[Tenant], T]) -> Future[T]:
+        return self._thread.submit(self._ask, task)
 
     def close(self) -> None:
         self._process.kill()

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from paritylab.errors import ParityError
-from paritylab.sides.base import Side
+from paritylab.sides.tenant import Tenant
 
 
 def _listen(requests: BinaryIO, pending: queue.SimpleQueue[Any], folder: Path) -> None:
@@ -38,19 +38,18 @@ def serve(folder: Path) -> None:
     pending: queue.SimpleQueue[Any] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(requests, pending, folder), daemon=True).start()
     spec.preload()
-    side: Side | None = None
+    tenant = Tenant(spec, folder)
     while True:
-        job, args, kwargs = pending.get()
+        task = pending.get()
         try:
-            if side is None:
-                side = spec.load(folder)
-                gc.freeze()
-                gc.enable()
-            answer = pickle.dumps((job(side, *args, **kwargs), None))
+            answer = pickle.dumps((task(tenant), None))
         except ParityError as error:
             answer = pickle.dumps((None, error))
         except Exception:
             answer = pickle.dumps((None, RuntimeError(traceback.format_exc())))
+        if not gc.isenabled():
+            gc.freeze()
+            gc.enable()
         sys.stdout.flush()
         answers.write(answer)
         answers.flush()

@@ -1,0 +1,182 @@
+"""Decide the value of every element of B's parameters, without touching either model."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from paritylab.align.nodes import Node
+from paritylab.align.pairing import align
+from paritylab.align.targets import fused_order
+from paritylab.arrays import Array
+from paritylab.graph import LEARNED, Call, Op
+from paritylab.transfer.features import Features
+from paritylab.transfer.loose import Loose, leftovers, oriented, pair_loose
+from paritylab.transfer.survey import Survey
+
+# What a weight is worth to a layer that does not have it.
+_ABSENT = {"weight": 1.0, "var": 1.0, "bias": 0.0, "recurrent_bias": 0.0, "mean": 0.0}
+
+
+@dataclass
+class Transfer:
+    """What a copy did. Each list holds sentences for a person."""
+
+    copied: dict[str, str] = field(default_factory=dict)  # B's parameter, and its source in A
+    reordered: list[str] = field(default_factory=list)
+    unfilled: list[str] = field(default_factory=list)  # weights that B runs on and did not get
+    skipped: list[str] = field(default_factory=list)  # the other weights with no counterpart
+
+
+class Plan:
+    def __init__(self, a: Survey, b: Survey, layer_map: Mapping[str, str]) -> None:
+        self.a, self.b, self.result = a, b, Transfer()
+        self.momenta: dict[str, float] = {}  # A's, by the name of B's running mean
+        self.norms: dict[str, float] = {}  # the same, by the name of B's call
+        self.computed: dict[tuple[str, str], Array] = {}  # weights that B derives from others
+        self._values = b.flat.copy()
+        self._filled, self._read = np.zeros(b.flat.size, bool), np.zeros(a.flat.size, bool)
+        self._done: tuple[dict[str, int], dict[str, int]] = {}, {}  # calls, with their pair's rank
+        self._explained: set[str] = set()  # parameters of B that a message has covered
+        # The weights that B holds now are about to go, so they must not steer the pairing.
+        blank = tuple(replace(call, fingerprint=0) for call in b.trace.calls)
+        alignment = align(a.trace, replace(b.trace, calls=blank), layer_map)
+        self._features = Features(a.trace, b.trace, alignment)
+        for node, (partner, _) in alignment.pairs.items():
+            if node.kind == partner.kind and node.kind in LEARNED:
+                self._copy_pair(node, partner)
+        self._copy_loose()
+
+    def parameters(self) -> dict[str, Array]:
+        """B's new parameters, in their own shapes and types."""
+        old = {name: np.asarray(self.b.parameters[name]) for name in self.result.copied}
+        return {
+            name: self._values[self.b.spans[name]].astype(x.dtype, copy=False).reshape(x.shape)
+            for name, x in old.items()
+        }
+
+    def _copy_pair(self, node: Node, partner: Node) -> None:
+        for done, each in zip(self._done, (node, partner)):
+            done.update({call.name: node.index + 1 for call in each.calls})
+        for call in node.calls:
+            for role in call.op.weights:
+                if (addresses := self.a.addresses(call, role)) is not None:
+                    self._read[addresses] = True
+        for source, target in _regrouped(node, partner):
+            given = _as_roles_of(target.op, source.op)
+            for role in given.keys() - target.op.weights.keys():
+                if (given[role] != _ABSENT.get(role)).any() and not _is_unused(source.op, role):
+                    self.result.skipped.append(
+                        f"A's {source.layer} has a {role}, and B's {target.layer} has none."
+                    )
+            self._copy_layer(source, target, self._in_feature_order(source, target, given))
+
+    def _in_feature_order(
+        self, source: Call, target: Call, given: dict[str, Array]
+    ) -> dict[str, Array]:
+        op, moved = source.op, dict(given)
+        if (order := self._features.order(source, target)) is not None:
+            axis = {"conv": 1, "conv_transpose": 0}.get(op.kind, -1)
+            roles = list(given) if op.kind == "norm" else ["weight"]
+            # The features of a group cannot be told apart from their places in it.
+            if op.settings.get("groups", 1) == 1 and op.kind != "embedding":
+                moved |= {role: given[role].take(order, axis) for role in roles if role in given}
+        if (rows := self._features.rows.get(target.name)) is not None:
+            moved = {role: w[rows] if len(w) == len(rows) else w for role, w in moved.items()}
+        if any(moved[role] is not given[role] for role in given):
+            self.result.reordered.append(
+                f"B's {target.layer} has the features of A's {source.layer} in another order, "
+                "and its weights follow that order."
+            )
+        return moved
+
+    def _copy_layer(self, source: Call, target: Call, given: Mapping[str, Array]) -> None:
+        for role, old in target.op.weights.items():
+            if role == "mask":
+                continue
+            new = given[role] if role in given else np.full(old.shape, _ABSENT[role])
+            addresses = self.b.addresses(target, role)
+            if new.shape != old.shape:
+                self._explained.update(() if addresses is None else self.b.owners(addresses))
+                self.result.unfilled.append(
+                    f"B's {target.layer} has a {role} of shape {list(old.shape)}, "
+                    f"and A's {source.layer} one of {list(new.shape)}."
+                )
+            elif addresses is None:
+                self.computed[target.name, role] = new
+            else:
+                self._fill(addresses, new, source.layer)
+                if role == "mean" and (momentum := source.op.settings.get("momentum")) is not None:
+                    self.momenta |= dict.fromkeys(self.b.owners(addresses), momentum)
+                    self.norms[target.name] = momentum
+
+    def _fill(self, addresses: Array, new: Array, source: str) -> None:
+        new, names = new.astype(self._values.dtype), list(self.b.owners(addresses))
+        again = self._filled[addresses]
+        if not np.array_equal(self._values[addresses[again]], new[again], equal_nan=True):
+            self.result.unfilled.append(
+                f"B uses {names[0]} for both A's {self.result.copied[names[0]]} and A's {source}, "
+                "whose weights differ."
+            )
+            return
+        self._values[addresses], self._filled[addresses] = new, True
+        for name in names:
+            self.result.copied.setdefault(name, source)
+
+    def _copy_loose(self) -> None:
+        ours = leftovers(self.a, self._read, self._done[0])
+        theirs = leftovers(self.b, self._filled, self._done[1])
+        theirs = [each for each in theirs if each.name not in self._explained]
+        pairs = pair_loose(ours, theirs)
+        for source, target in pairs.items():
+            span = self.b.spans[target.name]
+            new = oriented(source, target, self._features)
+            self._fill(np.arange(span.start, span.stop), new.ravel(), source.name)
+        for each in theirs:
+            if each.learned and each not in pairs.values():
+                gaps = self.result.unfilled if each.call else self.result.skipped
+                gaps.append(f"B's {each} has no source in A.")
+        for each in ours:
+            if each.learned and each not in pairs and not self._was_derived(each):
+                self.result.skipped.append(f"A's {each} has no place in B.")
+
+    def _was_derived(self, loose: Loose) -> bool:
+        """Whether it goes into a weight that was copied whole, as under weight normalisation."""
+        layers = (call.layer for call in self.a.trace.calls if call.name in self._done[0])
+        return not loose.call and any(loose.name.startswith(f"{layer}.") for layer in layers)
+
+
+def _regrouped(node: Node, partner: Node) -> Iterator[tuple[Call, Call]]:
+    """A pair's calls, with A's weights joined or cut where one side fuses projections."""
+    source, target = node.calls[0], partner.calls[0]
+    if node.fused == partner.fused:
+        yield from zip(node.calls, partner.calls)
+    elif node.fused:
+        parts = [call.op.weights for call in fused_order(node, partner)]
+        weight = np.concatenate([part["weight"] for part in parts])
+        bias = np.concatenate([p.get("bias", np.zeros(p["weight"].shape[0])) for p in parts])
+        yield replace(source, op=source.op.with_weights(weight=weight, bias=bias)), target
+    else:
+        start = 0
+        for part in fused_order(node, partner):
+            rows = slice(start, start := start + part.op.weights["weight"].shape[0])
+            cut = {role: np.asarray(w)[rows] for role, w in source.op.weights.items()}
+            yield replace(source, op=source.op.with_weights(**cut)), part
+
+
+def _as_roles_of(target: Op, source: Op) -> dict[str, Array]:
+    given = {role: np.asarray(w) for role, w in source.weights.items() if role != "mask"}
+    if "recurrent_bias" in given and "recurrent_bias" not in target.weights:
+        given["bias"] = given.get("bias", 0) + given.pop("recurrent_bias").astype(np.float64)
+    shift = source.settings.get("weight_offset", 0) - target.settings.get("weight_offset", 0)
+    if shift and "weight" in given:
+        given["weight"] = given["weight"].astype(np.float64) + shift
+    return given
+
+
+def _is_unused(op: Op, role: str) -> bool:
+    return (
+        role in ("mean", "var")
+        and op.settings.get("form") != "batch"
+        and not op.settings["running"]
+    )

@@ -1,0 +1,25 @@
+import numpy as np
+import pytest
+import torch
+from transfer_models import PAIRS, channels_last, randomised, weights_of
+
+import paritylab
+from paritylab.transfer.copying import copy_weights
+
+
+@pytest.mark.parametrize("to_keras", [True, False], ids=["to keras", "to torch"])
+@pytest.mark.parametrize("pair", PAIRS)
+def test_a_port_computes_the_same_after_a_copy(pair, to_keras):
+    net, port, x = pair()
+    net, port = randomised(net, 1), randomised(port, 2)
+    a, b, given = (net, port, x) if to_keras else (port, net, channels_last(x))
+    before = weights_of(a)
+
+    copy_weights(a, b, given)
+
+    expected, found = net(torch.from_numpy(x)).detach().numpy(), np.asarray(port(channels_last(x)))
+    expected = channels_last(expected) if expected.ndim == 4 else expected
+    np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-4)
+    assert weights_of(a) == before
+    report = paritylab.diff(a, b, given)
+    assert (report.verdict, report.faults, report.reasons) == ("match", (), ())

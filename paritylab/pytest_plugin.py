@@ -105,7 +105,7 @@ def pytest_terminal_summary(terminalreporter: Any) -> None:
         for report in reports
         for entry in getattr(report, "parity_summaries", ())
     ]
-    if entries:
+    if entries and not hasattr(terminalreporter.config, "workerinput"):
         from paritylab.testing.summary import write_summary
 
         write_summary(terminalreporter, entries)

@@ -13,6 +13,7 @@ from paritylab.report.table import cells, top_classes
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'unsafe-inline'"
 _MOST_PICTURES = 40  # keeps the page small however many layers are wrong
+_IMAGE_AXES = "By height and width: the mean over channels, and the difference's root mean square."
 _COLUMNS = (
     "layer in A", "layer in B", "kind", "shape", "error", "own error", "budget", "status",
     "paired by", "judged by",
@@ -56,8 +57,7 @@ def _body(report: Report) -> Iterator[str]:
     verdict, _, rest = wording.conclusion(report).partition(": ")
     yield '<header><button id="theme" type="button">Light or dark</button>'
     yield f'<h1><span class="verdict {verdict}">{verdict}</span> {_text(rest)}</h1>'
-    given = f" Input: {report.input}." if report.input else ""
-    yield f"<p>{_text(f'{wording.sides(report)}. {wording.coverage(report)}.{given}')}</p></header>"
+    yield f"<p>{_text(wording.setting(report))}</p></header>"
     for heading, texts in (("Not proven", report.reasons), ("Gone", report.gone)):
         yield from (f'<p class="card"><b>{heading}:</b> {_text(text)}</p>' for text in texts)
     for group in grouped(report.faults):
@@ -103,8 +103,8 @@ def _pictures(picture: Picture) -> Iterator[str]:
             f"<figcaption>{name}, up to {wording.number(limit)}</figcaption></figure>"
         )
     yield f"{channel_chart(picture.by_channel)}</div>"
-    axes = "Height by width, on" if picture.spatial else "On"
-    yield f'<p class="hint">{axes} identical inputs. Red is positive, blue negative, black not finite.</p>'
+    axes = _IMAGE_AXES if picture.spatial else "Channels run from left to right."
+    yield f'<p class="hint">Both sides had the same input. {axes} Red is positive, blue negative, black not finite.</p>'
 
 
 def _layers(report: Report) -> Iterator[str]:

@@ -18,8 +18,7 @@ def to_markdown(report: Report, title: str = "paritylab") -> str:
 
 def _blocks(report: Report, title: str) -> Iterator[str]:
     yield f"## {_text(title)}: {_text(wording.conclusion(report))}"
-    given = f" Input: {report.input}." if report.input else ""
-    yield _text(f"Sides: {wording.sides(report)}. {wording.coverage(report)}.{given}")
+    yield _text(f"Compared {wording.setting(report)}")
     faults = [(wording.label(group), group) for group in grouped(report.faults)]
     yield from _findings(faults, report)
     yield from (f"**Not proven:** {_text(reason)}" for reason in report.reasons)

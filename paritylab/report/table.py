@@ -59,7 +59,7 @@ def layer_table(report: Report, width: int, every_layer: bool) -> Iterator[Line]
 def _pairing(row: Row) -> str:
     partner = f"B's {row.layer_b}, " if row.layer_b != row.layer else ""
     rule = f"; {row.rule}" if row.rule != "budget" else ""
-    return f"{partner}by {row.paired_by}{rule}"
+    return f"{partner}paired: {row.paired_by}{rule}"
 
 
 def _style(stretch: Stretch) -> str:

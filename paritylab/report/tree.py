@@ -14,7 +14,7 @@ from paritylab.report.wording import counted, printable
 
 _STATISTICS = ("mean", "var")  # kept beside a norm's weights, but not learned
 _IMPLIED = {"dilation": 1, "groups": 1, "stride": 1, "padding": 0, "pad_mode": "constant"}
-_UNSHOWN = ("name", "channels_last", "optional", "function", "form")
+_UNSHOWN = ("name", "channels_last", "optional", "function", "form", "shape")
 
 
 @dataclass
@@ -83,7 +83,9 @@ def _rows(
         kind = branch.type or (_verb(described[-1]) if described else "")
         short = name.removeprefix(f"{path.partition('#')[0]}.")
         yield (
-            printable(f"{stem}{fork}{short} {kind if kind != short else ''}".rstrip()),
+            printable(
+                f"{stem}{fork}{short} {kind if kind != short.partition('#')[0] else ''}".rstrip()
+            ),
             compact(value.dtype, value.shape) if value else "",
             f"{size:,}" if size else "",
             printable(_settings(described)),

@@ -47,6 +47,11 @@ def coverage(report: Report) -> str:
     return text
 
 
+def setting(report: Report) -> str:
+    given = f" Input: {report.input}." if report.input else ""
+    return f"{sides(report)}. {coverage(report)}.{given}"
+
+
 def phased(name: str, phase: str) -> str:
     return name if phase == "forward" else f"{name} [{phase}]"
 
@@ -78,10 +83,11 @@ def details(group: Group, report: Report) -> Iterator[str]:
     yield from filter(None, (each.explanation for each in (first, *first.further)))
     if first.reason:
         yield f"Reason: {first.reason}"
-    if not first.confirmed and first.error is not None:
+    if not first.confirmed and first.error and math.isfinite(first.error):
         yield f"The layer's own error is {number(first.error)}."
     if first.confirmed and first.proof is not None:
-        yield f"With that change applied, the sides agree to {number(first.proof)}."
+        closeness = f"to {number(first.proof)}" if first.proof else "exactly"
+        yield f"Allowing for that, the sides agree {closeness}."
     for row in report.layers:
         if (row.layer, row.phase, row.status) == (first.layer, first.phase, "fault"):
             if row.rule != "budget":
@@ -90,7 +96,8 @@ def details(group: Group, report: Report) -> Iterator[str]:
     if not first.certain:
         yield "This layer could not be run alone, so the location is less certain."
     if first.effect is not None:
-        yield f"Effect on the output, were this the only fault: {number(first.effect)}."
+        which = "Together, these change" if len(group.findings) > 1 else "Alone, this changes"
+        yield f"{which} the model's output by {number(first.effect)} (relative)."
     if rest := group.findings[1:]:
         yield f"The same in {listing((each.layer for each in rest), 4)}."
 
@@ -109,7 +116,7 @@ def remarks(report: Report) -> Iterator[str]:
         if row.rule != "budget":
             ruled.setdefault(row.rule, {})[row.layer] = None
     for rule, names in ruled.items():
-        yield f"Judged by the tolerance {rule}, {counted(len(names), 'layer')}: {listing(names, 4)}"
+        yield f"Your tolerance [{rule}] judged {counted(len(names), 'layer')}: {listing(names, 4)}"
 
 
 def asides(report: Report) -> Iterator[tuple[str, Group]]:

@@ -9,12 +9,14 @@ import pytest
 from paritylab.config import Config, load_config
 from paritylab.errors import ParityError, suggest
 from paritylab.judge.tolerances import parse_tolerances
+from paritylab.options import Options
+from paritylab.recording import hosting
 from paritylab.report.accepted import parse_accepted
 from paritylab.report.model import Report
-from paritylab.sides.specs import Setup
+from paritylab.sides.specs import Setup, parse_side
 from paritylab.testing.asserts import Mismatch, diff_under
 from paritylab.testing.results import file_name, in_folder
-from paritylab.traces.recorder import record
+from paritylab.traces.recorder import check_trace_path, record_host
 
 _MARKER_KEYS = ("tolerances", "accept", "per_layer")
 LARGE_TRACE = 10_000_000  # bytes
@@ -63,8 +65,7 @@ class Parity:
         update, missing = self._node.config.getoption("parity_update"), not trace.exists()
         if update or missing:
             source = port if reference is None else _built(reference)
-            setup = Setup(options.get("model"), options.get("weights"), seed=options.get("seed", 0))
-            record(source, inputs, in_folder(trace), weights=with_weights, setup=setup)
+            _record(source, inputs, in_folder(trace), with_weights, options)
             self.advice.append(f"Wrote the golden trace {trace}.")
         if (size := trace.stat().st_size) > LARGE_TRACE:
             self.advice.append(
@@ -115,6 +116,17 @@ def _marked(marker: pytest.Mark) -> Config:
         parse_tolerances(marker.kwargs.get("tolerances", {}), where, required=False),
         parse_accepted(marker.kwargs.get("accept", ()), where, required=False),
     )
+
+
+def _record(side: Any, inputs: Any, path: Path, with_weights: bool, given: dict[str, Any]) -> None:
+    """`given` are the options of the comparison, some of which shape the reference's run."""
+    setup = Setup(given.get("model"), given.get("weights"), seed=given.get("seed", 0))
+    text = given.get("text", ())
+    texts = (text,) if isinstance(text, str) else tuple(text)
+    options = Options(setup, inputs, shape=given.get("shape"), text=texts)
+    check_trace_path(path, *(each for each in (side, inputs) if isinstance(each, str | Path)))
+    with hosting(parse_side(side, setup)) as (host,):
+        record_host(host, options, path, weights=with_weights)
 
 
 def _built(reference: Any) -> Any:

@@ -55,6 +55,7 @@ def _run(metafunc: pytest.Metafunc) -> list[Outcome]:
     if _is_skipped(node):
         return [{"id": "run"}]
     parity = Parity(node, raises=False)
+    outcomes: list[Outcome] = []
     try:
         test = getattr(metafunc.cls(), node.name) if metafunc.cls else metafunc.function
         if list(inspect.signature(test).parameters) != ["parity"]:
@@ -64,7 +65,6 @@ def _run(metafunc: pytest.Metafunc) -> list[Outcome]:
         test(parity=parity)
         if not parity.reports:
             raise ParityError("This per_layer test compared nothing. Call parity.assert_match.")
-        outcomes = []
     except pytest.skip.Exception as skipped:
         return [{"id": "run", "skip": str(skipped)}]
     except ParityError as error:

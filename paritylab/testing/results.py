@@ -34,7 +34,7 @@ def annotate(
     if isinstance(error, Mismatch) and not any(each is error.report for each in reports):
         reports.append(error.report)  # from paritylab.assert_match
     test.parity_summaries = layer.get("summaries") or summaries(item, reports, advice, test.failed)
-    if not (raised and test.failed) or item.config.getoption("fulltrace"):
+    if not (raised and test.failed) or item.config.getoption("fulltrace", False):
         return
     ours = isinstance(error, Mismatch) or (parity and isinstance(error, ParityError))
     if text := failure(raised.value) if ours else layer.get("failure"):

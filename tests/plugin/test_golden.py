@@ -42,10 +42,10 @@ def test_a_cause_that_needs_the_references_weights_is_confirmed_only_with_them(r
         """
 @pytest.mark.parametrize("with_weights", [False, True])
 def test_port(parity, with_weights):
-    flipped = reference()
-    flipped.conv.weight.data = flipped.conv.weight.data.flip(2, 3)
+    other = reference()
+    other.conv.weight.data = other.conv.weight.data.mul(1000).sin()
     with pytest.raises(AssertionError) as raised:
-        parity.assert_golden(flipped, X, reference=reference, with_weights=with_weights)
+        parity.assert_golden(other, X, reference=reference, with_weights=with_weights)
     (fault,) = raised.value.report.faults
     assert (fault.layer, fault.confirmed) == ("conv", with_weights)
 """,
@@ -68,3 +68,12 @@ def test_port(parity, name):
     result.assert_outcomes(passed=2)
     result.stdout.fnmatch_lines(["*use a smaller input*"])
     assert len(list(pytester.path.glob("golden/test_port/*.safetensors"))) == 4
+
+
+def test_a_seeded_input_of_a_given_shape_is_stored_with_the_trace(run):
+    source = """
+def test_port(parity):
+    report = parity.assert_golden(port(), reference=reference, shape=(3, 3, 12, 12))
+    assert report.layers[-1].shape == (3, 5, 6, 6)
+"""
+    run(source, "--parity-update").assert_outcomes(passed=1)

@@ -81,12 +81,15 @@ def test_ordinary(tmp_path):
 
 
 @pytest.mark.slow
-def test_under_xdist_the_models_run_once_and_the_output_is_the_same(run, pytester):
+def test_under_xdist_the_models_run_once_and_the_output_is_the_same(run, pytester, monkeypatch):
+    monkeypatch.setenv("GITHUB_ACTIONS", "true")
+    monkeypatch.setenv("GITHUB_STEP_SUMMARY", str(summary := pytester.path / "summary.md"))
     whole = "\ndef test_whole(parity):\n    parity.assert_match(reference(), port(same=True), X)\n"
     result = run(TEST + whole, "-n2", "--color=yes", "--junitxml=out.xml", subprocess=True)
     result.assert_outcomes(passed=5, failed=2)
     assert (pytester.path / "runs").read_text() == "x"
     assert "\x1b[1;31mDIVERGED" in result.stdout.str()
     assert "Comparisons: 2 diverged" in result.stdout.str()
+    assert summary.read_text().count("First divergence") == 2
     failures = [each.text for each in ElementTree.parse(pytester.path / "out.xml").iter("failure")]
     assert [("FAULT 1" in text, "#x1B" in text) for text in failures] == [(True, False)] * 2

@@ -17,7 +17,7 @@ def two_faults():
     return paritylab.diff(reference(), port(eps=1e-3, same=True), X)
 
 
-@pytest.fixture(scope="session", params=HOSTILE_NAMES)
+@pytest.fixture(scope="module", params=HOSTILE_NAMES)
 def hostile(request):
     """A name, and a real report of a layer so named, with the name in its other texts too."""
     name = request.param

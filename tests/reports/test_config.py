@@ -15,7 +15,7 @@ ALIASES = "a0: &a0 [x]\n" + "".join(
 REFUSED = {
     "twice.json": ('{"a": 1, "a": 2}', "'a' appears 2 times"),
     "twice.yaml": ("a: 1\na: 2", "'a' appears 2 times"),
-    "twice.toml": ("a = 1\na = 2", "line 2"),
+    "twice.toml": ("a = 1\na = 2\n", "line 2"),
     "deep.json": ("[" * 100_000, "levels deep"),
     "deep.yaml": ("a: " + "[" * 1_000, "levels deep"),
     "deep.toml": ("a" + ".a" * 40 + " = 1", "levels deep"),

@@ -68,8 +68,8 @@ def test_many_different_faults_are_cut_short_unless_every_layer_is_asked_for(two
 def test_every_layer_says_how_it_was_paired(matching):
     for width in (80, 160):
         text = printed(matching, width, every_layer=True)
-        assert text.count(" by ") == len(matching.layers)
-        assert all(f"by {row.paired_by}" in text for row in matching.layers)
+        assert text.count("paired: ") == len(matching.layers)
+        assert all(f"paired: {row.paired_by}" in text for row in matching.layers)
 
 
 def test_one_sided_layers_are_shown_beside_their_neighbours(matching):

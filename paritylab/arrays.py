@@ -10,10 +10,13 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from paritylab.errors import ParityError
+
 Array = NDArray[Any]
 Shape = tuple[int, ...]
 
 SAMPLE_SIZE = 4096
+_DEEPEST = 64
 
 
 class Tensor(Protocol):
@@ -100,6 +103,10 @@ def map_leaves(change: Callable[[str, Any], Any], tree: Any, path: str = "") -> 
 
     A container in which nothing changed is returned itself, so unusual types are left alone.
     """
+    if path.count(".") > _DEEPEST:
+        raise ParityError(
+            f"Inputs and outputs may be nested {_DEEPEST} deep at most. Flatten them."
+        )
     items: list[tuple[Any, Any]]
     if isinstance(tree, Mapping):
         items = list(tree.items())

@@ -26,6 +26,7 @@ from paritylab.recording import Recording, record_both
 from paritylab.registry import model_family
 from paritylab.report.model import Report
 from paritylab.report.verdict import build_report
+from paritylab.shipped import check_shipped
 from paritylab.sides.hosts import Host
 
 Progress = Callable[[str], object]
@@ -50,7 +51,8 @@ def compare(a: Host, b: Host, options: Options, progress: Progress = str) -> Rep
 
 
 def judge(recording: Recording, options: Options, progress: Progress = str) -> Report:
-    return conclude(examine(recording, options, progress), recording, options)
+    report = conclude(examine(recording, options, progress), recording, options)
+    return report if options.only else check_shipped(recording, report, options.tolerances)
 
 
 def examine(recording: Recording, options: Options, progress: Progress = str) -> Outcome:

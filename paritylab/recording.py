@@ -36,6 +36,10 @@ class Recording:
 
 
 def parse_sides(a: Any, b: Any, setup: Setup, device_b: str | None = None) -> tuple[Spec, Spec]:
+    if setup.weights and not setup.model:
+        raise ParityError(
+            "--weights is for a built-in MODEL. Load a model of your own with its weights."
+        )
     setup_b = replace(setup, device=device_b or setup.device)
     return parse_side(a, replace(setup, injections=())), parse_side(b, setup_b)
 

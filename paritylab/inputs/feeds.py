@@ -1,5 +1,6 @@
 """Make a side's input from what the user gave, or from a seed."""
 
+import math
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -14,6 +15,8 @@ from paritylab.inputs.files import ARRAY_SUFFIXES, PREPARATIONS, read_arrays, re
 from paritylab.options import Options
 from paritylab.registry import adapter_of
 from paritylab.sides.base import Feed, InputSpec, Profile
+
+_MOST_ELEMENTS = 1 << 31
 
 
 @dataclass(frozen=True)
@@ -97,7 +100,13 @@ def _sized(
             "Neither side declares the shape of its input. Give one in A's layout, such as "
             "--shape 1,3,224,224, or give the input itself with --input."
         )
-    return [(spec, (options.batch or shape[0], *shape[1:])) for spec, shape in zip(specs, known)]
+    known = [(options.batch or shape[0], *shape[1:]) for shape in known]
+    if (largest := max(known, key=math.prod)) and math.prod(largest) > _MOST_ELEMENTS:
+        raise ParityError(
+            f"An input of shape {list(largest)} is past the limit of {_MOST_ELEMENTS:,} elements. "
+            "Use a smaller --shape or --batch."
+        )
+    return list(zip(specs, known))
 
 
 def _in_layout(shape: Shape | None, source: str | None, target: str | None) -> Shape | None:

@@ -14,7 +14,7 @@ from paritylab.report.wording import counted, printable
 
 _STATISTICS = ("mean", "var")  # kept beside a norm's weights, but not learned
 _IMPLIED = {"dilation": 1, "groups": 1, "stride": 1, "padding": 0, "pad_mode": "constant"}
-_UNSHOWN = ("name", "channels_last", "optional", "function", "form", "shape")
+_UNSHOWN = ("name", "channels_last", "optional", "function", "form", "shape", "withheld")
 
 
 @dataclass

@@ -44,8 +44,9 @@ def test_a_cause_that_needs_the_references_weights_is_confirmed_only_with_them(r
 def test_port(parity, with_weights):
     other = reference()
     other.conv.weight.data = other.conv.weight.data.mul(1000).sin()
+    x = X[:1, :, :6, :6]  # too few outputs to solve for the weights from
     with pytest.raises(AssertionError) as raised:
-        parity.assert_golden(other, X, reference=reference, with_weights=with_weights)
+        parity.assert_golden(other, x, reference=reference, with_weights=with_weights)
     (fault,) = raised.value.report.faults
     assert (fault.layer, fault.confirmed) == ("conv", with_weights)
 """,

@@ -19,6 +19,10 @@ from paritylab.ops import computable, evaluate
 
 __all__ = ["Case", "Describe", "Guess", "Rewrite", "Step"]
 
+_GROSS = 1e3  # cheap budgets
+# Their kernels add 1 to a term near -1, so the error scales with the input and not the result.
+_CANCELLING = ("gelu", "gelu_tanh", "hard_swish")
+
 Rewrite = Callable[[Call, list[Array]], tuple[Op, list[Array]]]
 """Changes an op or its inputs just before it runs, to imitate another kind of arithmetic."""
 Describe = Callable[[Op], tuple[Any, str]]
@@ -78,6 +82,13 @@ class Case:
     def distance(self) -> Gap:
         """How much there is to explain."""
         return self.gap(self.ours)
+
+    @cached_property
+    def unexplained(self) -> Gap:
+        """The distance, less any part of it that is only our own side's rounding."""
+        if self.distance.error > _GROSS * self.budget.error:
+            return self.distance
+        return min(self.distance, self.gap(self.replay(self.step)), key=lambda gap: gap.error)
 
     def value(self, key: str) -> Array:
         """One of our values as it was in the isolation run: a step's input, or within a step."""
@@ -198,6 +209,9 @@ class Case:
                 if len(weight.shape) < 2 or call.op.kind == "rnn"
             }
             shaken = [jitter(x, sizes.get(key, usual), rng) for key, x in zip(call.inputs, inputs)]
+            if call.op.settings.get("function") in _CANCELLING:
+                noise = min(unit, SINGLE) * inputs[0] * rng.standard_normal(inputs[0].shape)
+                return Op("arithmetic", {"function": "add"}), [*evaluate(call.op, shaken), noise]
             return call.op.with_weights(**small), shaken
 
         moved = self.replay(step, shake)

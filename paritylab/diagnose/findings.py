@@ -81,12 +81,15 @@ def _worded(proof: Proof, guess: Guess) -> Finding:
     clause_a, clause_b = oriented(plan, *guess.clauses)
     plain = oriented(plan, *guess.fix)[1] if guess.fix else f"Change B so that it {clause_a}."
     wanted, found = (_in_layout_of_b(case, op) for op in oriented(plan, *_ops(proof, guess)))
+    code = fix_in_b(plan, guess.cause, wanted, found)
+    if code and guess.cause == "weight-layout":  # the adapter knows the right form, not the slip
+        code = f"{plain} {code}."
     return replace(
         located(case, guess.cause, guess.call),
         confirmed=True,
         a=a,
         b=b,
-        fix=fix_in_b(plan, guess.cause, wanted, found) or plain,
+        fix=code or plain,
         explanation=f"A {clause_a}. B {clause_b}.",
         proof=proof.error,
     )

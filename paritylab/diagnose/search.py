@@ -62,7 +62,9 @@ def prove_one(case: Case, familiar: Container[tuple[Any, ...]] = ()) -> Proof | 
 
 def _guesses(case: Case, causes: Sequence[Cause]) -> Iterator[Guess]:
     for cause in causes:
-        yield from (guess for guess in cause(case) if case.guessing or guess.visible)
+        for guess in cause(case):
+            if (case.guessing or guess.visible) and guess.values[0] != guess.values[1]:
+                yield guess
 
 
 def _left(case: Case, guess: Guess, trial: Array | None) -> float | None:
@@ -74,7 +76,7 @@ def _left(case: Case, guess: Guess, trial: Array | None) -> float | None:
     if gap.error > max(min(max(near, _COARSE), 0.9 * before.error), 2 * case.budget.error):
         return None
     result = case.replay(guess.step)
-    gap = case.gap(result)
+    gap, before = case.gap(result), case.unexplained
     explains = margin * gap.error < before.error or margin * gap.spike < before.spike / 4
     if result is None or not explains:
         return None

@@ -61,6 +61,7 @@ def triage(host: Host, isolation: Isolation) -> Outcome:
             blamed.update(call.name for call in case.step if not call.op.only_moves and call.inputs)
     # _look_beneath_rounding(outcome, links)
     _clear_undone(host, outcome)
+    _drop_partial_accounts(outcome.faults)
     outcome.faults.update(explain_attention(host, isolation, outcome.faults))
     outcome.notes.extend(_precision_notes(outcome))
     outcome.faults = with_effects(host, isolation, outcome.faults, outcome.imitations)
@@ -162,10 +163,18 @@ def _clear_undone(host: Host, outcome: Outcome) -> None:
 def _undone(fault: Finding, isolation: Isolation, end: Link, error: float) -> Finding:
     layer = _main_calls(isolation, end)[0].layer
     text = f"This layer differs, and '{layer}' undoes the difference: there the sides agree to {error:.0e}."
-    cause = fault.cause if fault.confirmed else "undone"
+    cause = "undone" if fault.cause in ("unknown", "weights-differ") else fault.cause
     return replace(
         fault, cause=cause, confirmed=True, fix="", explanation=text, further=(), picture=None
     )
+
+
+def _drop_partial_accounts(faults: dict[str, Finding]) -> None:
+    """A factor within a layer that is unexplained as a whole may be one step of that unknown code."""
+    unexplained = {fault.layer: fault for fault in faults.values() if fault.cause == "unknown"}
+    for key, fault in faults.items():
+        if fault.cause == "scale" and fault.layer in unexplained:
+            faults[key] = unexplained[fault.layer]
 
 
 def _split_by_layer(faults: dict[str, Finding]) -> None:

@@ -6,22 +6,47 @@ import keras
 import numpy as np
 from keras import layers
 
+from paritylab.errors import ParityError
 from paritylab.graph import Op
 from paritylab_adapters.keras.side import KerasSide
 from paritylab_adapters.resnet.blueprint import Blueprint, Layer, input_spec, trace_through
 
 
+class HandWrittenNorm(layers.BatchNormalization):
+    """BatchNormalization at inference, with a formula that Keras's own layer does not offer."""
+
+    def __init__(self, eps_outside: bool, weight_offset: float, **settings: Any) -> None:
+        super().__init__(**settings)
+        self.eps_outside, self.weight_offset = eps_outside, weight_offset
+
+    def call(self, x: Any) -> Any:
+        inside, outside = (0.0, self.epsilon) if self.eps_outside else (self.epsilon, 0.0)
+        spread = keras.ops.sqrt(self.moving_variance + inside) + outside
+        scaled = (x - self.moving_mean) / spread * (self.gamma + self.weight_offset)
+        return scaled + self.beta if self.center else scaled
+
+
 def build(blueprint: Blueprint) -> KerasSide:
-    shared: dict[tuple[str, str], Any] = {}
+    made: dict[str, tuple[Op, Any]] = {}
+    # One layer's `training=True` carries over to the later ones, unless they have their own.
+    mixes_modes = not all(layer.op.settings.get("running", True) for layer in blueprint.layers())
 
     def apply(layer: Layer, inputs: list[Any]) -> Any:
         op, x = layer.op, inputs[0] if len(inputs) == 1 else inputs
         name = layer.name.replace(".", "_") if keras.backend.backend() == "torch" else layer.name
+        if op.kind == "identity":
+            return x
+        if op.kind == "slice":
+            return layers.Lambda(lambda image: image[..., ::-1], name=name)(x)
         if op.kind in ("conv", "pool") and not op.settings.get("same"):
             x = _padded(x, op, f"{name}_pad")
-        if (name, op.kind) not in shared:
-            shared[name, op.kind] = _layer(op, name)
-        return shared[name, op.kind](x)
+        while name in made and made[name][0].settings != op.settings:
+            name += "_other"  # a block shares one ReLU layer, unless a call of it was changed
+        if name not in made:
+            made[name] = op, _layer(op, name)
+        if op.kind == "norm" and mixes_modes:
+            return made[name][1](x, training=not op.settings["running"])
+        return made[name][1](x)
 
     image = keras.Input((None, None, 3), name="image")
     model = keras.Model(image, trace_through(blueprint.parts, image, apply), name=blueprint.model)
@@ -32,6 +57,8 @@ def _padded(x: Any, op: Op, name: str) -> Any:
     padding, mode = op.settings["padding"], op.settings.get("pad_mode", "constant")
     # Zeros do for the max-pool too, since its input comes from a ReLU.
     value = op.settings.get("pad_value") or 0.0
+    if op.settings.get("ceil"):  # room for one last window, which Keras would drop
+        padding = tuple((a, b + step - 1) for (a, b), step in zip(padding, op.settings["stride"]))
     if not np.any(padding):
         return x
     if mode == "constant" and not value:
@@ -63,6 +90,8 @@ def _layer(op: Op, name: str) -> Any:
     match op.kind:
         case "conv":
             filters, _, *window = op.weights["weight"].shape
+            if min(max(settings["stride"]), max(settings["dilation"])) > 1:
+                raise _refusal(name, "a convolution with both a stride and a dilation")
             return layers.Conv2D(
                 filters,
                 window,
@@ -90,16 +119,47 @@ def _layer(op: Op, name: str) -> Any:
             given = {
                 f"{variable}_initializer": _given(op, role) for variable, role in roles.items()
             }
-            return layers.BatchNormalization(
-                epsilon=settings["eps"], momentum=1 - settings["momentum"], name=name, **given
+            given |= {"epsilon": settings["eps"], "momentum": 1 - settings["momentum"]}
+            given |= {"center": "bias" in op.weights, "name": name}
+            formula = settings.get("eps_outside", False), settings.get("weight_offset", 0.0)
+            if any(formula) and not settings["running"]:
+                raise _refusal(name, "another norm formula in training mode")
+            return (
+                HandWrittenNorm(*formula, **given)
+                if any(formula)
+                else layers.BatchNormalization(**given)
             )
         case "pool":
             return layers.MaxPooling2D(settings["window"], settings["stride"], padding, name=name)
         case "activation":
-            return layers.ReLU(name=name)
+            return _activation(op, name)
+        case "softmax":
+            return layers.Softmax(name=name)
+        case "arithmetic" if "operand" in op.weights:
+            operand = np.asarray(op.weights["operand"]).squeeze().tolist()
+            scale, offset = (operand, 0.0) if settings["function"] == "mul" else (1.0, operand)
+            return layers.Rescaling(scale, offset, name=name)
         case "arithmetic":
             return layers.Add(name=name)
         case "adaptive_pool":
             return layers.GlobalAveragePooling2D(keepdims=True, name=name)
         case _:
             return layers.Flatten(name=name)
+
+
+def _activation(op: Op, name: str) -> Any:
+    function = op.settings["function"]
+    if function in ("relu", "leaky_relu"):
+        return layers.ReLU(negative_slope=op.settings.get("slope", 0.0), name=name)
+    if function == "gelu_tanh":
+        return layers.Activation(lambda x: keras.activations.gelu(x, approximate=True), name=name)
+    if not hasattr(keras.activations, function):
+        raise _refusal(name, f"the activation {function}")
+    return layers.Activation(function, name=name)
+
+
+def _refusal(name: str, what: str) -> ParityError:
+    return ParityError(
+        f"The Keras ResNet cannot be built with {what} in '{name}'. "
+        "Use --b numpy, which takes every --inject."
+    )

@@ -7,9 +7,10 @@ from collections.abc import Callable, Iterator
 
 from paritylab.diagnose.case import Case, Guess
 from paritylab.diagnose.causes.activations import activation
-from paritylab.diagnose.causes.axes import axis, flatten_order
+from paritylab.diagnose.causes.axes import axis
 from paritylab.diagnose.causes.biases import bias
 from paritylab.diagnose.causes.fills import pad_value
+from paritylab.diagnose.causes.flattening import flatten_order
 from paritylab.diagnose.causes.modes import train_mode
 from paritylab.diagnose.causes.norms import norm_eps, norm_formula
 from paritylab.diagnose.causes.other_weights import weights_differ

@@ -1,4 +1,4 @@
-"""An operation over the wrong axis, and elements taken in the wrong order."""
+"""An operation over the wrong axis."""
 
 import itertools
 import math
@@ -61,10 +61,6 @@ def _norm_axis(
         axes for axes in spans if not op.weights or math.prod(shape[a] for a in axes) == size
     ]
     options = [op.with_settings(axes=axes) for axes in fitting]
-    if len(own) == 1 and not op.settings.get("running") and form != "rms":
-        counts = [n for n in range(1, min(size, 64) + 1) if size % n == 0]
-        options += [op.with_settings(form=each, groups=1) for each in ("instance", "batch", over)]
-        options += [op.with_settings(form="group", groups=n) for n in counts]
     for option in options:
         yield from case.vary("axis", call, option, describe)
     # The statistics may run over other axes while the weights stay where they are.
@@ -74,63 +70,8 @@ def _norm_axis(
         bare = Op("norm", {**op.settings, "axes": axes})
         for guess in case.vary("axis", call, bare, describe):
             yield replace(guess, step=inserted(guess.step, call.outputs[0], affine))
-
-
-def flatten_order(case: Case) -> Iterator[Guess]:
-    for call in case.calls("pixel_shuffle"):
-        op = call.op.with_settings(channel_major=not call.op.settings.get("channel_major", True))
-        yield from case.vary("flatten-order", call, op, _shuffles, visible=True)
-    for call in case.calls("reshape") if case.guessing else ():
-        key = call.inputs[0]
-        before, after = case.shape(key), case.shape(call.outputs[0])
-        layout = case.trace.values[key].layout
-        if _long_axes(after) < _long_axes(before):
-            for order in _reorderings(before):
-                turn = Op("transpose", {"order": order})
-                step = inserted(case.changed(call, turn), call.outputs[0], call.op)
-                yield _reordered(call, step, layout, order, "flattens")
-        elif _long_axes(after) > _long_axes(before):
-            for order in _reorderings(after):
-                other = Op("reshape", {"shape": tuple(after[a] for a in order)})
-                back = Op("transpose", {"order": tuple(np.argsort(order).tolist())})
-                step = inserted(case.changed(call, other), call.outputs[0], back)
-                layout = case.trace.values[call.outputs[0]].layout
-                yield _reordered(call, step, layout, order, "unflattens")
-
-
-def _long_axes(shape: Shape) -> int:
-    return sum(n > 1 for n in shape)
-
-
-def _reorderings(shape: Shape) -> list[tuple[int, ...]]:
-    """Each distinct order of the axes after the batch, with the channels' usual moves first."""
-    rest = tuple(range(1, len(shape)))
-    orders = [rest, rest[1:] + rest[:1], rest[-1:] + rest[:-1]]
-    orders += itertools.permutations(rest) if len(rest) < 5 else ()
-    distinct: dict[tuple[int, ...], tuple[int, ...]] = {}
-    for order in orders:
-        distinct.setdefault(tuple(a for a in order if shape[a] > 1), (0, *order))
-    return list(distinct.values())[1:]
-
-
-def _reordered(
-    call: Call, step: tuple[Call, ...], layout: str | None, order: tuple[int, ...], verb: str
-) -> Guess:
-    letters = layout or "".join(map(str, range(len(order))))
-    ours, theirs = letters[1:], "".join(letters[a] for a in order[1:])
-    values = ours, theirs
-    first, second = (f"{verb} in the order {', '.join(each)}" for each in values)
-    fix = "Transpose B's tensor to the order {} here, or permute the next layer's weights to suit."
-    fixes = fix.format(", ".join(theirs)), fix.format(", ".join(ours))
-    first_op, second_op = (
-        Op("reshape", {"order": each, "flattens": verb == "flattens"}) for each in values
-    )
-    return Guess(
-        "flatten-order", call, step, values, (first, second), ops=(first_op, second_op), fix=fixes
-    )
-
-
-def _shuffles(op: Op) -> tuple[str, str]:
-    if op.settings.get("channel_major", True):
-        return "CRD", "takes each output channel's pixels from adjacent channels (CRD)"
-    return "DCR", "takes each output pixel's channels from adjacent channels (DCR)"
+    if len(own) == 1 and not op.settings.get("running") and form != "rms":
+        forms = [op.with_settings(form=each, groups=1) for each in ("instance", "batch", "layer")]
+        counts = (n for n in range(1, min(size, 64) + 1) if size % n == 0)
+        for option in (*forms, *(op.with_settings(form="group", groups=n) for n in counts)):
+            yield from case.vary("axis", call, option, describe)

@@ -63,6 +63,8 @@ def bias(case: Case) -> Iterator[Guess]:
                 yield _guess(case, call, biases, values, visible=visible)
         if theirs and not ours:
             yield _guess(case, call, theirs, ("none", "present"), visible=True)
+        elif theirs and len(ours) < sum(role in call.op.weights for role in _ROLES):
+            yield _guess(case, call, theirs, ("one", "both"), visible=True)
         elif not ours and declared is None and case.guessing and call.outputs[0] == case.key:
             yield from _fitted(case, call)
     yield from _added_apart(case)

@@ -22,7 +22,8 @@ _FIX = "Load this layer's weights from the checkpoint that A uses."
 def _guess(case: Case, call: Call, step: Step, how: str, **marks: bool) -> Guess:
     values, clauses = ("reference", "other"), ("has its own weights", f"has other weights: {how}")
     if not case.isolation.plan.ours_is_a:
-        values, clauses = values[::-1], clauses[::-1]
+        # What was guessed describes their weights; a comparison may as well describe B's.
+        values, clauses = values[::-1], clauses[::-1] if marks.get("visible") else clauses
     return Guess("weights-differ", call, step, values, clauses, fix=(_FIX, _FIX), **marks)  # type: ignore[arg-type]
 
 

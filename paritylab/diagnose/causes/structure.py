@@ -27,6 +27,14 @@ def _is_join(call: Call) -> bool:
     return call.op.settings.get("function") == "add" and len(call.inputs) > 1
 
 
+def _could_be_skip(case: Case, key: str) -> bool:
+    """An earlier value, at most projected or pooled: no constant, and no term made on the spot."""
+    lineage = steps.leading_to(case.step, key)
+    fitting = (*LEARNED, "pool", "adaptive_pool", "pad", "resize")
+    plain = all(call.op.only_moves or call.op.kind in fitting for call in lineage)
+    return plain and all(call.inputs for call in lineage) and bool(case.value(key).any())
+
+
 def _earlier(case: Case, key: str) -> list[str]:
     """Values made before `key` that could be added to it, the latest first."""
     trace, shape = case.trace, case.shape(key)
@@ -60,6 +68,8 @@ def residual(case: Case) -> Iterator[Guess]:
     for call in joins:
         for index, skip in enumerate(call.inputs):
             rest = call.inputs[:index] + call.inputs[index + 1 :]
+            if not _could_be_skip(case, skip):
+                continue
             step = steps.changed(case.step, call, call.op, rest)
             yield _skip(case, call, step, skip, None, shown and their_joins < len(joins))
         for index, skip in enumerate(call.inputs if case.guessing else ()):
@@ -154,10 +164,24 @@ def _layer_name(op: Op) -> str | None:
     return None
 
 
+def _stands_alone(case: Case, call: Call) -> bool:
+    """Whether arithmetic with a constant may be a layer: a scale for each channel, or a table."""
+    if "operand" not in call.op.weights:
+        return False
+    inside = any(c.layer == call.layer and c.op.kind in LEARNED for c in case.trace.calls)
+    shape, axis = call.op.weights["operand"].shape, case.channel_axis(call.outputs[0])
+    from_end = axis - len(case.shape(call.outputs[0]))
+    channels = shape[from_end] if len(shape) >= -from_end else 1
+    is_table = call.op.settings["function"] == "add" and channels > 1
+    return not inside and (is_table or channels == math.prod(shape))
+
+
 def missing_layer(case: Case) -> Iterator[Guess]:
     for call in case.step:
         name = _layer_name(call.op) if call.inputs else None
         visible = _is_shown(case) and case.partner(call) is None
+        if call.op.kind == "arithmetic" and not _stands_alone(case, call):
+            continue
         if name and (visible or case.guessing):
             step = steps.changed(case.step, call, NOTHING, call.inputs[:1])
             yield Guess(

@@ -14,6 +14,12 @@ from paritylab.graph import LEARNED, Call
 Option = tuple[str, str, Weights]  # a short name, what is wrong with them, and the changed weights
 _GATES = {"lstm": ("input", "forget", "cell", "output"), "gru": ("reset", "update", "new")}
 _VECTORS = {"weight": "scale", "bias": "offset", "mean": "mean", "var": "variance"}
+_UNDO = {
+    "flipped": "Flip B's kernel back.",
+    "axes swapped": "Swap those axes of B's kernel back.",
+    "transposed": "Transpose B's matrix.",
+    "reshaped": "Transpose the weights for B; do not reshape them.",
+}
 _NEAREST = 12  # layers with weights of the same shape, any of which they may have taken
 
 
@@ -40,7 +46,7 @@ def _guesses(case: Case, cause: str, call: Call, options: Iterable[Option]) -> I
             values, clauses = ("as in A", name), ("has the weights in order", f"has {wrong}")
             if not case.isolation.plan.ours_is_a:
                 values, clauses = values[::-1], clauses[::-1]
-            fix = f"Load B's weights in the order that A has them: it has {wrong}."
+            fix = _UNDO.get(name, f"Load B's weights as A has them: now it has {wrong}.")
             yield Guess(cause, call, step, values, clauses, theirs is not None, fix=(fix, fix))
 
 

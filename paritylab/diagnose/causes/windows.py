@@ -100,9 +100,10 @@ def _geometry(
             options = list(_with_geometry(case, call, **{name: tuple(theirs.settings[name])}))
             op = next((op for op in options if padding_of(op) == padding_of(theirs)), options[0])
             yield from case.vary(cause, call, op, describe, visible=True)
-        elif case.must_guess(call):
+        if may_pad_unseen(case, call):
             values = [(n,) * len(ours) for n in range(1, _LARGEST + 1)]
             values += itertools.product(range(1, 4), repeat=len(ours))
+            values = [tuple(theirs.settings[name])] if theirs else values
             changes = (_with_geometry(case, call, **{name: v}) for v in dict.fromkeys(values))
             for op in _sized(case, call, itertools.chain.from_iterable(changes)):
                 if name != "dilation" or _spans(op) != _spans(call.op):

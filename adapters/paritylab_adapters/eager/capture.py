@@ -38,8 +38,13 @@ class Capture:
     def tensors_in(self, tree: Any) -> list[Any]:
         return [leaf for leaf in leaves(tree).values() if self.tensors.holds(leaf)]
 
+    def recognised(self, tree: Any) -> Any:
+        """For a framework that may hand a known tensor back as another object."""
+        return tree
+
     def known(self, tree: Any) -> Any:
         """The tree, once the tape knows every value in it."""
+        tree = self.recognised(tree)
         return map_leaves(lambda _, x: x if self.is_constant(x) else self.tape.adopt(x), tree)
 
     @contextmanager
@@ -82,9 +87,11 @@ class Capture:
     ) -> Any:
         if not path or path == self.tape.path:  # the model itself, `super()`, or a helper method
             return run()
-        self.tape.enter(path, kind, inputs, source)
+        with self.quiet():
+            self.tape.enter(path, kind, self.recognised(inputs), source)
         result = run()
         with self.quiet():
+            result = self.recognised(result)
             # The tape would take a constant that a module returns for the result of hidden code.
             values = map_leaves(lambda _, leaf: None if self.is_constant(leaf) else leaf, result)
             left = leaves(self.tape.leave(values))

@@ -1,23 +1,27 @@
 """Tell a tape about everything that MLX computes, by hooking its functions and array methods."""
 
 import gc
-import inspect
 import os
 import weakref
+from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from types import FunctionType
 from typing import Any
 
 import mlx.core as mx
+import numpy as np
 from mlx import nn
 
+from paritylab.arrays import map_leaves
 from paritylab.tape import Tape
 from paritylab_adapters.eager.capture import Capture
 from paritylab_adapters.eager.patching import Hook, hooked_attribute, hooked_body
 from paritylab_adapters.mlx.describe import ACTIVATIONS, FUNCTIONS
 from paritylab_adapters.mlx.tensors import to_mlx
 
+_KEPT_ALIVE = 16  # results, so that those of a compiled function can be recognised outside it
 _BINARY = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor")
 _IN_PLACE = {f"__i{name}__": name for name in _BINARY} | {"__setitem__": "setitem"}
 _OPERATORS = {
@@ -36,6 +40,8 @@ class MlxCapture(Capture):
     def __init__(self, tape: Tape) -> None:
         super().__init__(tape)
         self._constants: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        self._values: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        self._latest: deque[Any] = deque(maxlen=_KEPT_ALIVE)
         self._overwritten: list[tuple[Any, Any]] = []
 
     def from_numpy(self, array: Any) -> Any:
@@ -48,6 +54,26 @@ class MlxCapture(Capture):
 
     def are_constant(self, tensors: Iterable[Any]) -> None:
         self._constants.update({id(tensor): tensor for tensor in tensors})
+
+    def are_values(self, tree: Any) -> None:
+        self._latest.extend(tensors := self.tensors_in(tree))
+        self._values.update({id(tensor): tensor for tensor in tensors})
+
+    def record(self, *args: Any) -> Any:
+        self.are_values(result := super().record(*args))
+        return result
+
+    def recognised(self, tree: Any) -> Any:
+        """`mx.compile` wraps whatever passes it in a new object, even when compiling is off."""
+
+        def original(_: str, x: Any) -> Any:
+            if not self.tensors.holds(x) or self.tape.key(x) or id(x) in self._constants:
+                return x
+            seen = reversed([*self._constants.values(), *self._values.values()])
+            alike = (other for other in seen if (other.shape, other.dtype) == (x.shape, x.dtype))
+            return next((other for other in alike if _memory(other) == _memory(x)), x)
+
+        return map_leaves(original, tree)
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -102,6 +128,11 @@ class MlxCapture(Capture):
             return result
 
 
+def _memory(tensor: Any) -> Any:
+    layout = np.asarray(tensor.view(mx.uint16) if tensor.dtype == mx.bfloat16 else tensor)
+    return layout.ctypes.data, layout.strides
+
+
 def _uncompiled(function: Any) -> Any:
     """`mx.compile` keeps the function that it wraps under no name."""
-    return next(filter(inspect.isfunction, [function, *gc.get_referents(function)]))
+    return next(f for f in (function, *gc.get_referents(function)) if type(f) is FunctionType)

@@ -44,10 +44,11 @@ class MlxSide(Side):
         args, kwargs = arguments(self.model, feed, tape, to_mlx)
         states = [state for module in modules.values() for state in (module, vars(module))]
         capture.are_constant(capture.tensors_in([states, referenced(self.model)]))
+        capture.are_values((args, kwargs))
         with restoring(states), watching_modules(capture, modules, LAYERS), capture.running():
             result = self.model(*args, **kwargs)
             with capture.quiet():
-                tape.outputs(result)
+                tape.outputs(capture.recognised(result))
 
 
 def wrap(model: Any) -> MlxSide:

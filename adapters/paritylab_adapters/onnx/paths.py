@@ -10,7 +10,8 @@ from paritylab.sources import is_users
 SCOPES = "pkg.torch.onnx.name_scopes"
 _CLASSES = "pkg.torch.onnx.class_hierarchy"
 _STACK = "pkg.torch.onnx.stack_trace"
-_DEEPEST = 64
+_DEEPEST = 64  # modules inside one another; deeper ones are left out
+_LONGEST = 1024  # characters of a path
 
 
 class Module(NamedTuple):
@@ -24,7 +25,11 @@ class Paths:
 
     def __init__(self, weights: Iterable[str]) -> None:
         self._weights = set(weights)
-        self._owners = {name.rpartition(".")[0] for name in self._weights}
+        self._owners = {
+            name[: dot.start()]
+            for name in self._weights
+            for dot in re.finditer(r"\.", name[:_LONGEST])
+        }
         self._seen: set[str] = set()
 
     def around(self, node: Any) -> tuple[Module, ...]:

@@ -110,7 +110,7 @@ def main() -> int:
             report = {"verdict": "crashed", "faults": [], "notes": [], "layers": []}
             report |= {"unmatched": {}, "reasons": [traceback.format_exc()] * arguments.verbose}
         mark(pair, report, marks)
-        if not pair.options["train"]:
+        if pair.family != "training":
             mark_allclose(pair, marks)
         if arguments.verbose and marks.errors[known:]:
             explain(pair, report)

@@ -160,11 +160,17 @@ def _weight_order(model: Model, layer: Layer, rng: Rng) -> Mistakes:
         rows = np.arange(weights["bias"].shape[1]).reshape(len(gates), -1)[gates].ravel()
         yield mistake("gates", layer.load(**{role: w[:, rows] for role, w in weights.items()}))
 
+    if layer.kind == "attention":
+        q, k, v = layer.inputs
+        yield mistake("K and V", replace(layer, inputs=(q, v, k)))
+
     def shapes(each: Layer) -> dict[str, tuple[int, ...]]:
         return {role: weight.shape for role, weight in each.weights.items()}
 
     for other in model.layers.values() if layer.kind in LINEAR else ():
-        if other.key > layer.key and other.kind == layer.kind and shapes(other) == shapes(layer):
+        alike = other.kind == layer.kind and shapes(other) == shapes(layer)
+        # Two branches that exchange weights have only exchanged places in the layer that joins them.
+        if alike and other.key > layer.key and other.inputs != layer.inputs:
             yield mistake("layers exchanged", layer.load(**other.weights), other.load(**weights))
 
 
@@ -333,3 +339,30 @@ def _gradient(model: Model, layer: Layer, rng: Rng) -> Mistakes:
         if any(earlier.weights for key, earlier in model.layers.items() if key < layer.key):
             yield mistake("cut", layer.set(gradient=0.0))
             yield mistake("scaled", layer.set(gradient=_off_by(rng, 1e-3)))
+
+
+@plants("loss")
+def _loss(model: Model, layer: Layer, rng: Rng) -> Mistakes:
+    if layer.kind != "loss":
+        return
+    yield mistake("probabilities", layer.set(logits=False))
+    yield mistake(
+        "smoothing", layer.set(smoothing=0 if layer["smoothing"] else rng.uniform(0.01, 0.3))
+    )
+    if len(model.input) > 1:
+        yield mistake(
+            "reduction", layer.set(reduction="sum" if layer["reduction"] == "mean" else "mean")
+        )
+
+
+@plants("optimizer")
+def _optimizer(model: Model, layer: Layer, rng: Rng) -> Mistakes:
+    if layer["rule"]:
+        yield mistake("momentum", layer.set(momentum=rng.uniform(0.3, 0.7)))
+    if layer["rule"] == "sgd":
+        yield mistake("Nesterov", layer.set(nesterov=not layer["nesterov"]))
+    if layer["rule"] == "adam":
+        yield mistake("eps", layer.set(eps=log_uniform(rng, 1e-6, 1e-3)))
+        yield mistake("beta2", layer.set(beta2=rng.uniform(0.8, 0.95)))
+    if layer["decay"]:
+        yield mistake("coupled decay", layer.set(coupled=True))

@@ -1,6 +1,7 @@
 """Seeded random models, small enough to compare in a fraction of a second."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -294,3 +295,17 @@ def plain(rng: Rng) -> Model:
         _conv_block(s)
         _pool(s)
     return _image_head(s)
+
+
+def trained(rng: Rng) -> Model:
+    model = plain(rng)
+    last = list(model.layers.values())[-1]
+    loss = {"logits": True, "reduction": pick(rng, "mean", "sum"), "smoothing": pick(rng, 0, 0.1)}
+    optimizer = {"rate": log_uniform(rng, 1e-4, 0.1), "momentum": pick(rng, 0.8, 0.9)}
+    adam = {"rule": "adam", "beta2": pick(rng, 0.98, 0.999), "eps": pick(rng, 1e-8, 1e-7)}
+    sgd = {"rule": "sgd", "nesterov": bool(rng.integers(2))}
+    optimizer |= pick(rng, sgd, adam | {"decay": 0}, adam | {"decay": 0.05})
+    return model.changed(
+        replace(last.becomes("loss", **loss), key=last.key + 1, inputs=(last.key,)),
+        replace(last.becomes("optimizer", **optimizer), key=last.key + 2, inputs=(last.key + 1,)),
+    )

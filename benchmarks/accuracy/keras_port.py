@@ -73,6 +73,11 @@ class KerasPort(Port):
         names = super().names(model, key)
         return {"activation": names["main"]} | names if self._fused(model.layers[key]) else names
 
+    def parts(self, layer: Layer) -> list[Part]:
+        if layer["coupled"]:
+            raise Inexpressible
+        return super().parts(layer)
+
     def build(self, layer: Layer) -> Iterator[Part]:
         yield from getattr(self, f"_{layer.kind}")(layer)
         if layer["activation"] and not self._fused(layer):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -23,10 +23,10 @@ FAMILIES = {
     "recurrent": generate.recurrent,
     "mixed": generate.plain,
     "transformer": generate.transformer,
-    "training": generate.plain,
+    "training": generate.trained,
 }
 _ROTATION = (*FAMILIES, "convolutional", "convolutional")
-_TRAINING_ONLY = ("bn-momentum", "gradient")
+_TRAINING_ONLY = ("bn-momentum", "gradient", "loss", "optimizer")
 _FAULTY_PAIRS = 2
 _ROUNDOFF = {"float32": 2.0**-24, "float16": 2.0**-11, "bfloat16": 2.0**-8}
 # What a framework raises for a model whose shapes no longer fit together.
@@ -59,7 +59,6 @@ class Pair:
     reshaped: Mapping[int, str]  # layers that one side writes in another shape
     faults: tuple[Fault, ...] = ()
     at_fault: str = ""
-    options: Mapping[str, Any] = field(default_factory=dict)
 
 
 def family_of(seed: int) -> str:
@@ -90,7 +89,7 @@ def pairs(seed: int) -> Iterator[Pair]:
         models[1] = models[1].changed(*map(flattened_channels_last, flat))
     sides = [Side(port, each, port.run(each)) for port, each in zip(ports, models)]
     a, b = pick(rng, sides, sides[::-1])
-    correct = Pair(f"{seed}.0", family, a, b, reshaped, options={"train": family == "training"})
+    correct = Pair(f"{seed}.0", family, a, b, reshaped)
     last = list(model.layers)[-1]
     if distance(b.values[last], a.values[last]) > max(1e-3, 50 * _roundoff(correct)):
         raise AssertionError(f"Seed {seed} builds two models that are not the same.")

@@ -8,6 +8,7 @@ import numpy as np
 
 from benchmarks.accuracy.description import INPUT, Array, Layer, Model
 
+_RECIPES = ("loss", "optimizer")
 _SYLLABLES = [consonant + vowel for consonant in "bdfgklmnprstvz" for vowel in "aeiou"]
 
 
@@ -54,9 +55,13 @@ class Port(ABC):
 
     def names(self, model: Model, key: int) -> dict[str, str]:
         """The name of each of a layer's parts, by role."""
+        if (kind := model.layers[key].kind) in _RECIPES:
+            return {"main": kind}
         return {part.role: part.name for part in self.parts(model.layers[key]) if part.name}
 
     def parts(self, layer: Layer) -> list[Part]:
+        if layer.kind in _RECIPES:
+            return []
         # Running a layer in training mode changes it, so it is built anew for each use.
         if layer not in self._built or layer["training"]:
             self._built[layer] = list(self.build(layer))

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 import paritylab
-from benchmarks.accuracy.pairs import Fault, Pair, runnable
+from benchmarks.accuracy import recipes
+from benchmarks.accuracy.pairs import Fault, Pair, Side, runnable
 
 TOLERANCES = (1e-3, 1e-4, 1e-5)
 PLAIN_TO_SEE = 10  # times the correct pair's own error
@@ -31,7 +32,17 @@ class Marks:
 def diff(pair: Pair) -> dict[str, Any]:
     (a, inputs), (b, inputs_b) = runnable(pair.a), runnable(pair.b)
     prepared = any(layer["outside"] for s in (pair.a, pair.b) for layer in s.model.layers.values())
-    return paritylab.diff(a, b, inputs, inputs_b if prepared else None, **pair.options).to_dict()
+    options = {}
+    if pair.family == "training":
+        losses, optimizers = zip(_recipe(pair.a, a), _recipe(pair.b, b))
+        options = {"train": True, "losses": losses, "optimizers": optimizers}
+    return paritylab.diff(a, b, inputs, inputs_b if prepared else None, **options).to_dict()
+
+
+def _recipe(side: Side, model: Any) -> tuple[Any, Any]:
+    *_, loss, optimizer = side.model.layers.values()
+    framework = side.port.framework
+    return recipes.loss(framework, loss), recipes.optimizer(framework, optimizer, model)
 
 
 def names_it(finding: dict[str, Any], fault: Fault, pair: Pair) -> bool:

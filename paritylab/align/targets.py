@@ -58,7 +58,8 @@ def find_targets(
                 node, partner = _folded(node, paired), _folded(partner, paired)
             tentative = not node.learned and how != "map" and node.kind != "output"
             for key, other in _matching_outputs(node, partner, ours, theirs):
-                if is_float(ours.values[key].dtype) or node.kind == "output":
+                mine, yours = ours.values[key], theirs.values[other]
+                if node.kind == "output" or (is_float(mine.dtype) and not _shared(mine, yours)):
                     targets[key] = Target(other, how, tentative)
     for node, (partner, _) in alignment.pairs.items():
         if node.learned and partner.learned:
@@ -69,6 +70,16 @@ def find_targets(
     calls = (*theirs.calls, *(call for call, _ in extra.values()))
     values = {**theirs.values, **{key: value for key, (_, value) in extra.items()}}
     return targets, replace(theirs, calls=calls, values=values)
+
+
+def _shared(*values: Value) -> bool:
+    """Whether one side computes for the whole batch what the other computes for each item.
+
+    Position embeddings often are. They are judged with the sum that they go into.
+    """
+    small, large = sorted(values, key=lambda value: value.size)
+    item, each = ([n for n in shape if n != 1] for shape in (small.shape, large.shape[1:]))
+    return small.size < large.size and item == each
 
 
 def _folded(node: Node, paired: set[Node]) -> Node:

@@ -1,6 +1,7 @@
 """Rebuild a trace from its description, checking everything that later stages rely on."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,13 +9,14 @@ import numpy as np
 from paritylab.arrays import Array, Tensor, is_float
 from paritylab.graph import Call, Op, Scope, Source, Trace, Value, fingerprint
 from paritylab.layouts import declare_layouts
-from paritylab.ops import KINDS, missing
+from paritylab.ops import KINDS, evaluate, missing
 from paritylab.sides.base import Feed
 from paritylab.store import Stored
 from paritylab.traces.containers import fits
 from paritylab.traces.format import Malformed, Withheld, field, from_plain, items, tensor_named
 
 Tensors = Mapping[str, Stored]
+_MISFITS = (ArithmeticError, AttributeError, LookupError, MemoryError, TypeError, ValueError)
 
 
 def described_trace(
@@ -37,10 +39,13 @@ def described_trace(
         _check_known(scope.name, (*scope.inputs, *scope.outputs), values)
     _check_nesting(scopes)
     trace = Trace(framework, tuple(calls.values()), values, scopes, versions=versions)
+    # paritylab's own settings came from a run. Another writer's are tried, which takes a while.
+    for call in trace.calls if "paritylab" not in versions else ():
+        _check_runs(call, trace)
     try:
         return declare_layouts(trace)
-    except (LookupError, TypeError, ValueError) as error:
-        raise Malformed(f"a call's settings do not fit its tensors ({error!r})") from None
+    except _MISFITS as error:
+        raise Malformed(f"a call's settings do not fit its tensors ({error})") from None
 
 
 def described_feed(document: dict[str, Any], tensors: Tensors, trace: Trace) -> Feed:
@@ -119,6 +124,20 @@ def _scope(entry: dict[str, Any]) -> Scope:
 def _source(entry: dict[str, Any]) -> Source | None:
     source = field(entry, "source", dict, {})
     return Source(field(source, "file", str), field(source, "line", int)) if source else None
+
+
+def _check_runs(call: Call, trace: Trace) -> None:
+    if call.op.kind not in KINDS:
+        return
+    settings = {name: each for name, each in call.op.settings.items() if name != "withheld"}
+    misfit = f"the settings of the {call.op.kind} call '{call.name}' do not fit its tensors"
+    try:
+        inputs = [trace.load(key) for key in call.inputs]
+        results = evaluate(replace(call.op, settings=settings), inputs, np.float32)
+    except _MISFITS as error:
+        raise Malformed(f"{misfit} ({error})") from None
+    if [each.shape for each in results] != [trace.values[key].shape for key in call.outputs]:
+        raise Malformed(f"{misfit} (they give outputs of other shapes)")
 
 
 def _check_known(user: str, keys: tuple[str, ...], values: Mapping[str, Value]) -> None:

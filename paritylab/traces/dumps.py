@@ -1,7 +1,7 @@
 """Make a trace of bare names and tensors, with what little they reveal about the run."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -18,14 +18,17 @@ def is_input(name: str) -> bool:
     return bool(re.fullmatch(r"input(#\d+)?", name))
 
 
-def likely_order(names: Iterable[str]) -> list[str]:
-    """For want of a recorded order: the input, then by name and number, a block after its parts."""
+def likely_order(tensors: Mapping[str, Stored]) -> list[str]:
+    """For want of a recorded order: from large maps to small ones, then by name and number."""
 
-    def rank(name: str) -> tuple[bool, list[str]]:
+    def rank(name: str) -> tuple[bool, int, list[str]]:
+        shape = tensors[name].shape
+        extent = shape[-2] if len(shape) > 2 else 0  # a spatial axis in either layout
         padded = re.sub(r"\d+", lambda digits: digits[0].zfill(12), name)
-        return not is_input(name), [*padded.split("."), "\U0010ffff"]
+        parts = [*padded.split("."), "\U0010ffff"]  # a block ends after its layers
+        return not is_input(name), 0 if is_input(name) else -extent, parts
 
-    return sorted(names, key=rank)
+    return sorted(tensors, key=rank)
 
 
 def dump_trace(tensors: Mapping[str, Stored], framework: str, versions: Mapping[str, str]) -> Trace:

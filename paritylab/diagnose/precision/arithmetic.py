@@ -7,11 +7,13 @@ from typing import Literal
 
 import numpy as np
 
+from paritylab.align.nodes import weight_size
 from paritylab.arrays import Array, dtype_named, is_float
-from paritylab.graph import Call, Op
+from paritylab.graph import LEARNED, Call, Op
 
 PRODUCTS = ("attention", "conv", "conv_transpose", "dense", "matmul", "rnn")
 HALVES = {"float16": 2.0**-11, "bfloat16": 2.0**-8}  # with their roundoffs
+_MANY = 16
 _FACTORS = ("weight", "recurrent")
 
 
@@ -29,7 +31,7 @@ class Arithmetic:
             return self.narrow(array) if is_float(array.dtype) else array
 
     def affects(self, call: Call) -> bool:
-        rounds_weights = self.weights == "all" and bool(call.op.weights)
+        rounds_weights = self.weights == "all" and has_many_weights(call)
         return call.op.kind in PRODUCTS or rounds_weights or self.everywhere
 
     def rewrite(self, call: Call, inputs: list[Array]) -> tuple[Op, list[Array]]:
@@ -45,6 +47,11 @@ class Arithmetic:
     def _rounds_weight(self, call: Call, role: str) -> bool:
         is_factor = call.op.kind in PRODUCTS and role in _FACTORS
         return self.weights == "all" or (self.weights == "factors" and is_factor)
+
+
+def has_many_weights(call: Call) -> bool:
+    """A lone constant that is slightly wrong can look rounded. Many numbers at once cannot."""
+    return call.op.kind in LEARNED or weight_size(call) >= _MANY
 
 
 def cast(array: Array, dtype: str) -> Array:

@@ -6,7 +6,7 @@ change to the layer puts every result back within half a step, that change is pr
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -14,9 +14,9 @@ import numpy as np
 from paritylab.arrays import Array
 from paritylab.diagnose.case import Case, Rewrite, Step
 from paritylab.diagnose.precision.arithmetic import HALVES, Arithmetic, in_half
+from paritylab.diagnose.precision.imitation import members
 from paritylab.isolate.links import Isolation, Link
 from paritylab.judge.budget import SINGLE, Budget, allowance, cheap_budget
-from paritylab.judge.masks import hidden_in
 from paritylab.judge.measure import Gap, measure
 
 _FEWEST_ELEMENTS = 256  # fewer could fall within half a step by luck
@@ -30,20 +30,17 @@ class RoundedCase(Case):
 
     arithmetic: Arithmetic = field(kw_only=True)
 
-    @cached_property
-    def ours(self) -> Array:
-        return np.asarray(self.replay(self.step))
-
     def replay(self, step: Step, rewrite: Rewrite | None = None) -> Array | None:
-        rounded = self.arithmetic.rewrite
-        return super().replay(step, rewrite or rounded)
+        return super().replay(step, rewrite or self.arithmetic.rewrite)
+
+    def trial(self, step: Step, exact: bool = False) -> Array | None:
+        return self.replay(step)
 
     def gap(self, result: Array | None) -> Gap:
         if result is None or result.shape != self.theirs.shape:
             return Gap(np.inf)
-        nearest = np.clip(result, *self._bounds)
-        hidden = hidden_in(result.shape, self.isolation.plan.masks)
-        return measure(result, nearest if hidden is None else np.where(hidden, result, nearest))
+        shown = self._masked(result)
+        return measure(shown, np.clip(shown, *self._bounds))
 
     def budget_for(self, step: Step, result: Array, unit: float | None = None) -> Budget:
         return self.budget
@@ -72,12 +69,11 @@ def _if_inexact(isolation: Isolation, link: Link, dtype: str) -> Iterator[Case]:
     if not (case.replayable and any(allowances)):
         return
     budget = cheap_budget(SINGLE, allowances).times(_MARGIN)
-    parts = (isolation, link, case.step, case.their_step, case.key, case.theirs, budget)
     tried = []
     for arithmetic in (in_half(dtype, "all"), in_half(dtype, "factors")):
-        rounded = RoundedCase(*parts, arithmetic=arithmetic)
-        error = rounded.gap(rounded.replay(case.step)).error
-        if not _CLEARLY * budget.error < error < np.inf:
+        rounded = RoundedCase(**members(case, budget=budget), arithmetic=arithmetic)
+        result = rounded.replay(case.step)
+        if result is None or not _CLEARLY * budget.error < rounded.gap(result).error < np.inf:
             return
-        tried.append((error, rounded))
-    yield min(tried, key=lambda each: each[0])[1]
+        tried.append(replace(rounded, ours=result))
+    yield min(tried, key=lambda each: each.distance.error)

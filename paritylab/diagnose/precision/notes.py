@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from paritylab.arrays import is_float, roundoff
-from paritylab.diagnose.precision.imitation import Precision
+from paritylab.diagnose.precision.recognise import Precision
 from paritylab.graph import Trace
 from paritylab.isolate.links import Isolation
 from paritylab.judge.budget import HALF

@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 from flax import nnx
+
 from transformer_models import BLOCKS, DEPTH, HEADS, KV_HEADS, WIDTH, Style, rotation, visible
 
 

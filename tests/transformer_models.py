@@ -127,7 +127,7 @@ class Block(nn.Module):
 class Decoder(nn.Module):
     """`last` is the style of the last block, and `rest` of the others. Weights are always equal."""
 
-    def __init__(self, last=Style(), rest=Style(), returns_cache=False):  # noqa: B008
+    def __init__(self, last=Style(), rest=Style(), returns_cache=False):
         super().__init__()
         torch.manual_seed(0)
         self.embed = nn.Embedding(VOCABULARY, WIDTH)

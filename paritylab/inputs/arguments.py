@@ -27,37 +27,43 @@ def role_of(name: str) -> str:
     return _ROLES.get(name, name)
 
 
+def parameter_names(profile: Profile) -> list[str]:
+    """In order. A model whose parameters all have defaults declares one input with no name."""
+    return [*_required(profile), *profile.optional]
+
+
+def _required(profile: Profile) -> list[str]:
+    names = [spec.name for spec in profile.inputs]
+    return [] if names == [""] and profile.optional else names
+
+
 def rename(feed: Feed, source: Profile, target: Profile) -> Feed:
     """The feed under the target's names. Nothing that has an effect is dropped or guessed."""
-    required = [spec.name for spec in target.inputs]
     if not feed.kwargs:
         return _by_position(feed, source, target)
-    accepted = {*required[len(feed.args) :], *target.optional}
-    if not required or (
-        set(feed.kwargs) <= accepted and set(required[len(feed.args) :]) <= set(feed.kwargs)
-    ):
+    names, required = parameter_names(target), _required(target)
+    if feed.args or not names or set(required) <= set(feed.kwargs) <= set(names):
         return feed
-    if len(feed.kwargs) == len(required) == 1 and not feed.args:
+    if len(feed.kwargs) == len(target.inputs) == 1:
         return Feed(tuple(feed.kwargs.values()))
-    takes_dict = len(required) == 1 and not target.inputs[0].shape and not feed.args
-    if takes_dict and required[0] in _WHOLE_DICT:
+    takes_dict = len(required) == 1 and not target.inputs[0].shape
+    if takes_dict and names[0] in _WHOLE_DICT:
         return feed
-    if not feed.args and (renamed := _by_role(feed, target)):
+    if renamed := _by_role(feed, target):
         return renamed
     # A model may take more than it declares: any keyword, or one argument that is the dict itself.
-    fits = source.framework == target.framework and (feed.args or required[0] in feed.kwargs)
-    if fits or (takes_dict and required[0] not in _ROLES):
+    takes_keywords = source.framework == target.framework and names[0] in feed.kwargs
+    if takes_keywords or (takes_dict and names[0] not in _ROLES):
         return feed
     raise ParityError(
-        f"The inputs are named {listing(feed.kwargs)}, but the other side takes "
-        f"{listing([*required, *target.optional])}. "
+        f"The inputs are named {listing(feed.kwargs)}, but the other side takes {listing(names)}. "
         "Give B its own with --input-b (inputs_b= in Python)."
     )
 
 
 def _by_position(feed: Feed, source: Profile, target: Profile) -> Feed:
     """Arguments keep their order, unless both sides' names show that the orders differ."""
-    ours = [*(spec.name for spec in source.inputs), *source.optional][: len(feed.args)]
+    ours = parameter_names(source)[: len(feed.args)]
     theirs = [spec.name for spec in target.inputs]
     known = len(ours) == len(feed.args) and all(name in _ROLES for name in (*ours, *theirs))
     in_order = list(map(role_of, ours)) == list(map(role_of, theirs))
@@ -68,13 +74,13 @@ def _by_position(feed: Feed, source: Profile, target: Profile) -> Feed:
 
 def _by_role(feed: Feed, target: Profile) -> Feed | None:
     given = {role_of(name): value for name, value in feed.kwargs.items()}
-    required = [spec.name for spec in target.inputs]
-    wanted = {role_of(name): name for name in (*reversed(target.optional), *required)}
+    names, required = parameter_names(target), _required(target)
+    wanted = {role_of(name): name for name in reversed(names)}
     if len(given) < len(feed.kwargs) or len(set(map(role_of, required))) < len(required):
         return None
     main = [role for role in given if role not in _NEUTRAL and role not in wanted]
-    if len(main) == 1 and required[0] not in given and required[0] not in _ROLES:
-        wanted[main[0]] = wanted.pop(required[0])  # a first parameter that is just called `x`
+    if len(main) == 1 and names[0] not in given and names[0] not in _ROLES:
+        wanted[main[0]] = wanted.pop(names[0])  # a first parameter that is just called `x`
     named = {wanted[role]: value for role, value in given.items() if role in wanted}
     if not all(_is_neutral(role, value) for role, value in given.items() if role not in wanted):
         return None

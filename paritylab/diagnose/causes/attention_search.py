@@ -15,7 +15,7 @@ from paritylab.judge.budget import HALF, Budget, jitter
 from paritylab.judge.measure import measure
 
 _SAMPLED_ROWS = 16  # guesses are tried on a few queries, and only the proof on all
-_STARTS = 3
+_STARTS = 4
 _HOPELESS = 1.0  # the error of a start that is no nearer than zeros
 _ROUNDS = 6
 _NEWTON_STEPS = 8
@@ -140,10 +140,13 @@ def _descend(form: Form, seen: Observation) -> Form | None:
 def _usual_forms(given: Projections, roles: tuple[int, ...]) -> Iterator[Form]:
     widths = [given.parts[role].shape[-1] for role in roles]
     padding = 0 if given.masks else None
-    for heads, rope, ahead in itertools.product(_head_counts(*widths[:2]), _ROPES, (None, 0)):
+    aheads = (0,) if given.start else (None, 0)  # a step's one query has no later keys
+    for heads, rope, ahead in itertools.product(_head_counts(*widths[:2]), _ROPES, aheads):
         scale = (widths[0] / heads) ** -0.5
         form = Form(heads, scale, roles, rope=rope, ahead=ahead, padding=padding)
         yield form
+        if given.start and rope != "none":
+            yield replace(form, offset=-given.start)
         if widths[0] != widths[1]:
             yield replace(form, tiled=True)
         elif len({part.shape for part in given.parts}) == 1:

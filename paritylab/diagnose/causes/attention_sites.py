@@ -13,6 +13,7 @@ from paritylab.align.nodes import origin, weight_size
 from paritylab.arrays import Array
 from paritylab.graph import LEARNED, Call, Trace
 
+_DEEPEST_HEAD = 512
 _MIXING = ("attention", "matmul", "opaque", "softmax")
 
 
@@ -80,7 +81,7 @@ class Site:
 
 
 def find_sites(trace: Trace) -> Iterator[Site]:
-    denses = [call for call in trace.of_kind("dense") if "weight" in call.op.weights]
+    denses = [call for call in trace.of_kind("dense") if _projects(call)]
     projected = {call.outputs[0] for call in denses}
     learned = downstream(trace.calls, {k for c in trace.calls if _learns(c) for k in c.outputs})
     for output in denses:
@@ -110,6 +111,14 @@ def downstream(calls: Sequence[Call], starts: set[str]) -> set[str]:
         if found.intersection(call.inputs):
             found.update(call.outputs)
     return found
+
+
+def _projects(dense: Call) -> bool:
+    """Not so for a matrix that only exchanges a head's features, as some rotations use."""
+    if (weight := dense.op.weights.get("weight")) is None:
+        return False
+    small = weight.shape[0] == weight.shape[1] <= _DEEPEST_HEAD
+    return not (small and np.isin(np.asarray(weight), (-1, 0, 1)).all())
 
 
 def _learns(call: Call) -> bool:

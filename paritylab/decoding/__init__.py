@@ -1,0 +1,1 @@
+"""Compare two decoders step by step, with their KV caches."""

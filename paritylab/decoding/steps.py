@@ -1,0 +1,139 @@
+"""Judge each decoding step as a forward pass of its own, up to the first that diverges."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from operator import methodcaller
+
+from paritylab.arrays import Array
+from paritylab.compare import Progress, conclude, examine
+from paritylab.decoding.decoder import Decoder
+from paritylab.decoding.prompts import Prompt
+from paritylab.decoding.windows import Windows
+from paritylab.diagnose.causes.attention import explain_attention
+from paritylab.errors import ParityError
+from paritylab.isolate.links import Isolation
+from paritylab.options import Options
+from paritylab.recording import Recording, Run, record_both
+from paritylab.report.model import Report
+from paritylab.sides.hosts import Host
+
+MOST_STEPS = 128
+
+
+def compare_decoding(a: Host, b: Host, options: Options, progress: Progress = str) -> Report:
+    """Step 1 reads the prompt. Each later one reads the token that A found likeliest."""
+    if not 0 < options.decode <= MOST_STEPS:
+        raise ParityError(f"--decode takes 1 to {MOST_STEPS} steps, not {options.decode}.")
+    if options.only or options.in_turn:
+        raise ParityError("--decode cannot be used with --only or --in-turn. Leave one out.")
+    for host, cached in zip((a, b), options.cache):
+        host.swap(Decoder, cached, host.role)
+    first = record_both(a, b, options)
+    Prompt(first.a.feed, a.profile).check_not_padded_at_end()
+    tokens = a.submit(methodcaller("greedy", first.a.feed, options.decode - 1)).result()
+    reports: dict[int, Report] = {}
+    for step, report in _Decoding(first, tokens, options, progress).reports():
+        reports[step] = _in_phase(report, f"step {step}")
+        if report.verdict != "match":
+            break
+    return _merged(list(reports.values()), options)
+
+
+@dataclass
+class _Decoding:
+    first: Recording
+    tokens: Array
+    options: Options
+    progress: Progress
+    earlier: list[Isolation] = field(default_factory=list)
+    windows: Windows | None = None  # of the side without a cache, if the other has one
+
+    def reports(self) -> Iterator[tuple[int, Report]]:
+        cache_a, cache_b = self.options.cache
+        recording = self.first
+        if cache_a != cache_b:  # only the side with the cache can run one position again
+            self.first = replace(self.first, reruns_a=cache_a)
+            recording = self._record(1)
+        report, isolation = self._judge(1, recording)
+        yield 1, report
+        if cache_a != cache_b and self.tokens.size:
+            # The cache must be filled from the very run that the later steps are cut from.
+            self.windows = self._windows(recording.b if cache_a else recording.a)
+            recording = self._record(1)
+            report, isolation = self._judge(2, recording)
+            yield 2, report
+        for step in range(2, self.options.decode + 1):
+            self._advance(recording, isolation)
+            recording = self._record(step)
+            report, isolation = self._judge(step, recording)
+            yield step, report
+
+    def _windows(self, run: Run) -> Windows:
+        prompt = Prompt(run.feed, run.host.profile)
+        whole = run.host.record(prompt.followed_by(self.tokens)).result()
+        return Windows(run.trace, whole, prompt.length, prompt.length + self.tokens.shape[1])
+
+    def _record(self, step: int) -> Recording:
+        def run(start: Run, cached: bool, is_ours: bool) -> Run:
+            prompt = Prompt(start.feed, start.host.profile)
+            feed, stop = prompt.followed_by(self.tokens[:, : step - 1]), prompt.length + step - 1
+            if self.windows and not cached:
+                return Run(
+                    start.host, feed, self.windows.between(stop - 1 if step > 1 else 0, stop)
+                )
+            return Run(start.host, feed, start.host.record(feed, whole=not is_ours).result())
+
+        first, (cache_a, cache_b) = self.first, self.options.cache
+        return replace(
+            first,
+            a=run(first.a, cache_a, first.reruns_a),
+            b=run(first.b, cache_b, not first.reruns_a),
+        )
+
+    def _judge(self, step: int, recording: Recording) -> tuple[Report, Isolation]:
+        outcome = examine(
+            recording, self.options, lambda doing: self.progress(f"Step {step}: {doing}")
+        )
+        if self.earlier:
+            host = (recording.a if recording.reruns_a else recording.b).host
+            outcome.faults |= explain_attention(
+                host, outcome.isolation, outcome.faults, self.earlier
+            )
+        if self.windows:  # a window is no run that could be repeated, so the prompt's stands in
+            a, b = (
+                (recording.a, self.first.b) if recording.reruns_a else (self.first.a, recording.b)
+            )
+            recording = replace(recording, a=a, b=b)
+        return conclude(outcome, recording, self.options), outcome.isolation
+
+    def _advance(self, recording: Recording, isolation: Isolation) -> None:
+        sides = zip((recording.a, recording.b), self.options.cache)
+        for run in (run for run, cached in sides if cached):
+            is_ours = (run is recording.a) == recording.reruns_a
+            run.host.submit(
+                methodcaller("advance", run.feed, isolation if is_ours else None)
+            ).result()
+            if is_ours:
+                self.earlier.append(isolation)
+
+
+def _in_phase(report: Report, phase: str) -> Report:
+    return replace(
+        report,
+        layers=tuple(replace(row, phase=phase) for row in report.layers),
+        faults=tuple(replace(fault, phase=phase) for fault in report.faults),
+        notes=tuple(replace(note, phase=phase) for note in report.notes),
+    )
+
+
+def _merged(reports: list[Report], options: Options) -> Report:
+    last = reports[-1]
+    notes = {(n.layer, n.cause): n for report in reversed(reports) for n in report.notes}
+    unfinished = f"The steps after step {len(reports)} were not compared."
+    return replace(
+        last,
+        layers=tuple(row for report in reports for row in report.layers),
+        notes=tuple(notes.values()),
+        reasons=last.reasons + (unfinished,) * (len(reports) < options.decode),
+        input=f"{last.input}, decoded for {options.decode} steps on A's tokens",
+    )

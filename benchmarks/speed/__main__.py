@@ -1,0 +1,41 @@
+import argparse
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks.speed import baseline, engine, features
+
+SECTIONS = {
+    "main": baseline.main_job,
+    "large": baseline.large_job,
+    "watch": baseline.edit_loop,
+    "peers": baseline.peers,
+    "numpy": engine.numpy_forward,
+    "scaling": engine.scaling,
+    "alignment": engine.alignment,
+    "diagnosis": engine.diagnosis,
+    "training": engine.training,
+    "features": features.every_feature,
+    "big-models": features.big_models,
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.speed")
+    parser.add_argument("sections", nargs="*", help=f"Default: all of {', '.join(SECTIONS)}.")
+    chosen = parser.parse_args().sections or SECTIONS
+    if unknown := set(chosen) - set(SECTIONS):
+        parser.error(f"no such section: {', '.join(unknown)}")
+    os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
+    print("| work | measured | figure | target | met |\n|---|---|---|---|---|")
+    missed = False
+    for name in chosen:
+        with tempfile.TemporaryDirectory() as folder:
+            for result in SECTIONS[name](Path(folder)):
+                print(result, flush=True)
+                missed |= not result.met
+    return missed
+
+
+sys.exit(main())

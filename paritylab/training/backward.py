@@ -9,8 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from paritylab.report.model import Finding, Row, Status
-from paritylab.training.blame import Explanation, blame, explain
+from paritylab.training.blame import Explanation, blame, explain, is_frozen
 from paritylab.training.gradients import Pair, Weights, input_pairs, weight_pairs
 from paritylab.training.paths import Paths
 from paritylab.training.results import Results
@@ -26,10 +25,10 @@ class Backward:
         self.weights: Weights = (self.pulled.sides[0].weights, self.pulled.sides[1].weights)
         self.pairs = self._pairs(self.steps, self.pulled)
 
-    def weight_names(self) -> dict[tuple[str, str], str]:
-        """A's and B's names for each weight that both train, and its layer."""
+    def weight_names(self) -> list[tuple[str, str]]:
+        """A's and B's names for each weight that both train."""
         pairs = (pair for each in self.pairs.values() for pair in each)
-        return {pair.names: pair.step.main[0].layer for pair in pairs if all(pair.names)}
+        return list(dict.fromkeys(pair.names for pair in pairs if all(pair.names)))
 
     def judge(self, results: Results) -> None:
         paths = Paths(self.steps, self.pulled)
@@ -37,22 +36,9 @@ class Backward:
         suspects = self._suspects(self.steps, self.pulled, pairs)
         cleared = self._agree_when_coarser(suspects) if suspects else set()
         for key, compared in pairs.items():
-            step, wrong = self.steps.all[key], [] if key in cleared else suspects.get(key, [])
-            status: Status = "ok"
-            if wrong:
-                found = [(pair, self._explain(pair, self.pulled)) for pair in wrong]
-                finding = blame(self.steps, found, self.weights)
-                if not self.steps.outcome.undone.isdisjoint(_made_in(self.steps, key)) and (
-                    not finding.confirmed or any(all(pair.names) for pair in compared)
-                ):
-                    status = "undone"  # its weights differ by design, and so do their gradients
-                elif all(why and why.factor == 0 and not paths.train(p) for p, why in found):
-                    results.notes.append(finding)
-                else:
-                    status = "fault"
-                    results.faults.append(finding)
-            if compared and (wrong or not all(call.op.only_moves for call in step.calls[0])):
-                results.rows.append(_row(wrong or compared, status, finding if wrong else None))
+            self._file(
+                key, compared, [] if key in cleared else suspects.get(key, []), paths, results
+            )
         every = [pair for each in pairs.values() for pair in each]
         if nan := next((pair for pair in every if pair.gap.nan), None):
             layer = nan.step.main[0].layer
@@ -61,6 +47,37 @@ class Backward:
             )
         elif not any(pair.gap.peak for pair in every):
             results.reasons.append("No gradient reaches any layer, so training was not compared.")
+
+    def _file(
+        self, key: str, compared: list[Pair], wrong: list[Pair], paths: Paths, results: Results
+    ) -> None:
+        step = self.steps.all[key]
+        faults: list[tuple[Pair, Explanation | None]] = []
+        notes = faults.copy()
+        for pair in wrong:
+            why = self._explain(pair, self.pulled)
+            # Where one layer undoes another, the weights differ by design and so do their gradients.
+            if step.undone and not (why and (pair.start or is_frozen(pair, why, self.weights))):
+                continue
+            harmless = why and why.factor == 0 and not paths.train(pair)
+            (notes if harmless else faults).append((pair, why))
+        text = " No weight trains differently for it."
+        for note in blame(self.steps, notes, self.weights):
+            results.notes.append(replace(note, explanation=note.explanation + text))
+        findings = blame(self.steps, faults, self.weights)
+        results.faults += findings
+        budget = faults[0][0].budget.error if faults else 0.0
+        for finding in findings:
+            row = step.row("backward", "fault", finding.error, budget)
+            results.rows.append(replace(row, layer=finding.layer, layer_b=finding.layer_b))
+        computes = not all(call.op.only_moves for call in step.calls[0])
+        if compared and computes and all(each.layer != step.main[0].layer for each in findings):
+            # A difference at ties is no measure of the layer.
+            measured = [(pair.gap.error, pair.budget.error) for pair in compared if pair.passed]
+            error, budget = max(measured, key=lambda m: m[0] / m[1], default=(None, step.budget))
+            results.rows.append(
+                step.row("backward", "undone" if step.undone else "ok", error, budget)
+            )
 
     def _pairs(self, steps: Steps, pulled: Pulled) -> dict[str, list[Pair]]:
         return {
@@ -141,12 +158,3 @@ class Backward:
 def _made_in(steps: Steps, key: str) -> Iterable[str]:
     calls = steps.all[key].calls[0 if steps.plan.ours_is_a else 1]
     return (made for call in calls for made in call.outputs)
-
-
-def _row(pairs: list[Pair], status: Status, finding: Finding | None) -> Row:
-    excused = status == "ok"  # a difference at ties is no measure of the layer
-    shown = [pair for pair in pairs if pair.passed or not excused] or pairs
-    worst = max(shown, key=lambda pair: pair.gap.error / pair.budget.error)
-    error = worst.gap.error if worst.passed or not excused else None
-    row = worst.step.row("backward", status, error, worst.budget.error)
-    return replace(row, layer=finding.layer, layer_b=finding.layer_b) if finding else row

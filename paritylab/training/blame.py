@@ -20,6 +20,10 @@ class Explanation:
     side: int  # 0 for A
     factor: float | None  # None if it hands on the gradient from its output unchanged
     proof: float = 0.0
+    share: float = 1.0  # of the elements that it affects
+
+
+Found = Sequence[tuple[Pair, Explanation | None]]
 
 
 def explain(pair: Pair, end: Cut) -> Explanation | None:
@@ -33,18 +37,43 @@ def explain(pair: Pair, end: Cut) -> Explanation | None:
     # Any two numbers differ by some factor, and so do two gradients that differ by rounding.
     if a.size > 1 and abs(factor - 1) > 1e-3 and pair.budget.allows(gap := measure(a * factor, b)):
         return Explanation(1, float(f"{factor:.4g}"), gap.error)
+    for side in () if pair.start or pair.unordered else (1, 0):
+        stopped = (sides[side] == 0) & (sides[1 - side] != 0)  # such as an embedding's padding row
+        if pair.budget.allows(gap := measure(sides[1 - side] * ~stopped, sides[side])):
+            return Explanation(side, 0.0, gap.error, float(stopped.mean()))
     for side in (1, 0) if pair.start else ():
         if pair.budget.allows(gap := measure(end.gradient(), sides[side])):
             return Explanation(side, None, gap.error)
     return None
 
 
-def blame(
-    steps: Steps, found: Sequence[tuple[Pair, Explanation | None]], weights: Weights
-) -> Finding:
+def blame(steps: Steps, found: Found, weights: Weights) -> list[Finding]:
+    """One finding for the step, and one for each detach or the like on the way into it."""
+    moved, rest = [], []
+    for pair, why in found:
+        finding = elsewhere = _finding([(pair, why)], weights)
+        if pair.start and why and why.factor is not None:
+            before = steps.all[pair.start]
+            elsewhere = _at_pass_through(_at_reader(finding, pair.step, before), pair.step, before)
+        # A gradient that is wrong in the same way at the weights went wrong after them.
+        alone = not any(
+            p.start is None and _same(w, why) and not is_frozen(p, w, weights) for p, w in found
+        )
+        if elsewhere != finding and alone:
+            moved.append(elsewhere)
+        else:
+            rest.append((pair, why))
+    return moved + ([_finding(rest, weights)] if rest else [])
+
+
+def _same(why: Explanation | None, other: Explanation | None) -> bool:
+    return bool(why and other and why.factor == other.factor) or why is other
+
+
+def _finding(found: Found, weights: Weights) -> Finding:
     pair, why = next((each for each in found if not each[1]), found[0])
     finding = replace(pair.step.finding("gradient", "backward"), error=pair.gap.error)
-    pairs = [each for each, other in found if (other and other.factor) == (why and why.factor)]
+    pairs = [each for each, other in found if _same(other, why)]
     what = _subject(pairs)
     if why is None:
         text = f"The outputs agree, but from the same output gradient the gradient {what} differs."
@@ -59,7 +88,15 @@ def blame(
         values = 1.0, why.factor  # type: ignore[assignment]
         text = f"B's gradient {what} is {why.factor:g} times A's."
         fix = f"Divide the gradient in B's backward pass by {why.factor:g}."
-    elif all(each.start is None and _is_frozen(each, why.side, weights) for each in pairs):
+    elif why.share < 1:
+        values = "flows", "partly cut"
+        text = f"In {role}, {why.share:.0%} of the gradient {what} is held at zero."
+        fix = "Hold the same elements fixed on both sides, such as an embedding's padding row."
+    elif all(each.start is None for each in pairs) and _lacks_bias(pair.step, why.side):
+        finding, values = replace(finding, cause="bias"), ("present", "absent")
+        text = f"{role} has no bias here. The other side's changes nothing yet, but it is trained."
+        fix = "Give B's layer a bias." if why.side else "Remove the bias from B's layer."
+    elif all(is_frozen(each, why, weights) for each in pairs):
         values = "trainable", "frozen"
         text = f"{role} has frozen {what.removeprefix('of ')}, which the other side trains."
         fix = "Make it trainable in B." if why.side else "Freeze it in B too."
@@ -72,10 +109,7 @@ def blame(
             else "Stop the gradient here in B too."
         )
     a, b = values if why.side else values[::-1]
-    finding = replace(finding, confirmed=True, a=a, b=b, explanation=text, fix=fix, proof=why.proof)
-    if len(found) == 1 and pair.start and why.factor is not None:
-        return _at_pass_through(finding, pair.step, steps.all[pair.start])
-    return finding
+    return replace(finding, confirmed=True, a=a, b=b, explanation=text, fix=fix, proof=why.proof)
 
 
 def _subject(pairs: Sequence[Pair]) -> str:
@@ -84,10 +118,25 @@ def _subject(pairs: Sequence[Pair]) -> str:
     return " and ".join(parts)
 
 
-def _is_frozen(pair: Pair, side: int, weights: Weights) -> bool:
+def _lacks_bias(step: Step, side: int) -> bool:
+    without, other = step.main[side].op, step.main[1 - side].op
+    return without.kind == other.kind and "bias" in other.weights and "bias" not in without.weights
+
+
+def is_frozen(pair: Pair, why: Explanation | None, weights: Weights) -> bool:
+    if pair.start or not why or why.factor != 0 or why.share < 1:
+        return False
+    side = why.side
     wanted = fingerprint([np.asarray(weights[1 - side][pair.names[1 - side]].value)])
     frozen = (weight.value for weight in weights[side].values() if not weight.trainable)
     return any(fingerprint([np.asarray(value)]) == wanted for value in frozen)
+
+
+def _at_reader(finding: Finding, step: Step, before: Step) -> Finding:
+    """In a step without weights, the call that reads the input is nearer than the last one."""
+    readers = (c for c in step.calls[0] if before.ends[0] in c.inputs and not c.op.only_moves)
+    reader = next((call for call in readers if call.op.kind != "pad"), step.main[0])
+    return finding if step.main[0].op.weights else replace(finding, layer=reader.layer)
 
 
 def _at_pass_through(finding: Finding, step: Step, before: Step) -> Finding:

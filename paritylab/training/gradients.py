@@ -37,7 +37,7 @@ class Pair:
         """In one layout. A gradient that does not arrive is zero."""
         a, b = (self._array(parts, view) for parts, view in zip(self.parts, self.views))
         if a is None or b is None:
-            assert (given := a if b is None else b) is not None
+            given = np.asarray(a if b is None else b)
             return (np.zeros_like(given), given) if a is None else (given, np.zeros_like(given))
         return a, b
 

@@ -77,6 +77,7 @@ def loss_difference(a: Array, b: Array) -> float:
     return max(measure(a[:1], b[:1]).error, measure(a[1:], b[1:]).error)
 
 
+@np.errstate(all="ignore")
 def identify(found: Array, x: Array, targets: Array, axis: int, budget: float) -> LossForm | None:
     if not x.ndim or not np.isfinite(found).all():
         return None
@@ -87,6 +88,8 @@ def identify(found: Array, x: Array, targets: Array, axis: int, budget: float) -
         plain, smooth = (
             joined(y.sum(), g) for y, g in (terms(x, t, axis) for t in (targets, flat))
         )
+        if not np.isfinite(smooth).all():
+            continue
         # A loss is linear in its targets, and so in the smoothing.
         basis = np.stack([plain, smooth - plain][: 2 if "entropy" in kind else 1], 1)
         scale, *rest = np.linalg.lstsq(basis[1:], found[1:], rcond=None)[0]

@@ -110,13 +110,25 @@ def judge_losses(steps: Steps, losses: tuple[Any, Any], targets: Any, results: R
     results.add_row("loss", "loss", error <= budget, error, budget)
     if error > budget:
         forms = [
-            None
-            if probed is None or dense is None
-            else identify(probed, probe, dense, axis, budget)
-            for probed in (probed_a, probed_b)
+            None if dense is None else _recognised(found, (x, probe), dense, axis, budget)
+            for found in ((a, probed_a), (b, probed_b))
         ]
         finding = Finding("loss", "loss", "loss", False, error=error, phase="loss")
         results.faults.append(_explained(finding, (a, b), forms, budget))
+
+
+def _recognised(
+    found: tuple[Array, Array | None],
+    inputs: tuple[Array, Array],
+    targets: Array,
+    axis: int,
+    budget: float,
+) -> LossForm | None:
+    if (form := identify(found[0], inputs[0], targets, axis, budget)) or found[1] is None:
+        return form
+    # Each framework clips in its own way what should have been a probability and is not.
+    form = identify(found[1], inputs[1], targets, axis, budget)
+    return form if form and form.takes == "probabilities" else None
 
 
 def _probe(x: Array, axis: int) -> Array:

@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -30,7 +30,6 @@ _CLAUSES: dict[str, Any] = {
     "bias_correction": {True: "corrects the bias of its moments", False: "has no bias correction"},
     "nesterov": {True: "uses Nesterov momentum", False: "uses plain momentum"},
     "dampening": "has a dampening of {:g}",
-    "damps_first": {True: "damps the first step too", False: "leaves the first step undamped"},
     "amsgrad": {True: "uses AMSGrad", False: "does not use AMSGrad"},
     "centered": {True: "centres the variance", False: "does not centre the variance"},
     "initial": "starts its accumulator at {:g}",
@@ -52,14 +51,17 @@ def _try(
             takes_model = inspect.signature(optimizer).parameters
             optimizer = optimizer(side.side.model) if takes_model else optimizer()
         held = side.groups(optimizer)
-        groups = {name: held[name] for name in names if name in held}
-        return groups, {
+        members = {held[name]: name for name in names if name in held}
+        tried = {
             group: (
                 side.optimize(optimizer, name, probe.start, probe.gradients),
                 side.rule(optimizer, name),
             )
-            for group, name in {group: name for name, group in groups.items()}.items()
+            for group, name in members.items()
         }
+        # Groups that take the very same steps need to be judged only once.
+        first = {path.tobytes(): group for group, (path, _) in tried.items()}
+        return {n: first[tried[held[n]][0].tobytes()] for n in names if n in held}, tried
     except ParityError:
         raise
     except Exception as error:
@@ -72,23 +74,23 @@ def _try(
 def judge_optimizers(
     hosts: Sequence[Host],
     optimizers: tuple[Any, Any],
-    layers: Mapping[tuple[str, str], str],
+    weights: Sequence[tuple[str, str]],
     results: Results,
 ) -> None:
-    """`layers` has A's layer for each pair of weights that both sides train."""
-    if not layers:
+    """`weights` has A's and B's names for each weight that both sides train."""
+    if not weights:
         results.reasons.append(
             "The optimizers were not compared: the sides train no weight in common."
         )
         return
     probe = Probe.seeded()
     started = [
-        ask(host, _try, optimizer, [names[side] for names in layers], probe)
+        ask(host, _try, optimizer, [names[side] for names in weights], probe)
         for side, (host, optimizer) in enumerate(zip(hosts, optimizers))
     ]
     (groups_a, tried_a), (groups_b, tried_b) = (future.result() for future in started)
     alike: dict[tuple[Any, Any], list[str]] = {}
-    for name_a, name_b in layers:
+    for name_a, name_b in weights:
         alike.setdefault((groups_a.get(name_a), groups_b.get(name_b)), []).append(name_a)
     judged = Results()
     for (group_a, group_b), names in alike.items():
@@ -159,8 +161,7 @@ def _differing(probe: Probe, a: Rule, b: Rule) -> list[str]:
         return probe.miss(probe.follow(rule), probe.follow(changed), 1e-6) > 1e-6
 
     names = [name for name in _CLAUSES if matters(name, a, b) or matters(name, b, a)]
-    idle = {"decoupled": a.decay and b.decay, "damps_first": a.dampening and b.dampening}
-    return [name for name in names if idle.get(name, True)]
+    return [name for name in names if name != "decoupled" or (a.decay and b.decay)]
 
 
 def _says(rule: Rule, names: Sequence[str]) -> str:

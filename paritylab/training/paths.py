@@ -34,14 +34,27 @@ class _Flow:
 
 class Paths:
     def __init__(self, steps: Steps, pulled: Pulled) -> None:
+        self._trace = steps.plan.ours
         self._flows = [_Flow(steps, pulls) for pulls in pulled.sides]
 
     def train(self, pair: Pair) -> bool:
-        """Whether this gradient goes on to a weight, on either side."""
-        return any(pair.start is None or pair.start in flow.to_weights for flow in self._in(pair))
+        """Whether this gradient moves a weight, on either side."""
+        if pair.start is None:
+            return bool(self._in(pair)) and not self._is_bias_before_norm(pair)
+        return any(pair.start in flow.to_weights for flow in self._in(pair))
+
+    def _is_bias_before_norm(self, pair: Pair) -> bool:
+        """The batch's mean takes such a bias away again, so that it never learns."""
+        readers = [call.op.settings for call in self._trace.consumers[pair.step.link.key]]
+        centred = all(r.get("form") == "batch" and not r.get("running") for r in readers)
+        is_vector = len((*pair.parts[0], *pair.parts[1])[0].shape) == 1
+        return centred and is_vector and pair.step.kind in ("conv", "conv_transpose", "dense")
 
     def carry(self, pair: Pair) -> bool:
-        return self.train(pair) or any(pair.start in flow.to_inputs for flow in self._in(pair))
+        return any(
+            pair.start is None or pair.start in flow.to_weights or pair.start in flow.to_inputs
+            for flow in self._in(pair)
+        )
 
     def _in(self, pair: Pair) -> list[_Flow]:
         sides = zip(self._flows, pair.parts)

@@ -71,7 +71,7 @@ class _Cutting(Side, Tensors):
 
     def __init__(self, side: TrainingSide, cuts: Mapping[str, Cut], store: Store) -> None:
         self.side, self.cuts, self.store = side, cuts, store
-        self.graph, self.tensors = side.graph(), self
+        self.tensors = self
         self.found, self.key = Pulls(), ""
         self.statistics: dict[str, Array] = {}
 
@@ -79,7 +79,7 @@ class _Cutting(Side, Tensors):
         return self.side.profile()
 
     def holds(self, thing: object) -> bool:
-        return self.graph.holds(thing) or self.side.tensors.holds(thing)
+        return self.side.tensors.holds(thing)
 
     def version(self, tensor: Any) -> int:
         return self.side.tensors.version(tensor)
@@ -105,7 +105,7 @@ class _Cutting(Side, Tensors):
 
     def run(self, feed: Feed, tape: Tape) -> None:
         with self.side.training(feed):
-            self.statistics = self.side.statistics()
+            self.statistics, self.graph = self.side.statistics(), self.side.graph()
             self.graph.record(partial(self.side.forward, feed, tape))
             for key, cut in self.cuts.items():
                 if not self.graph.takes_gradient(key):

@@ -12,18 +12,19 @@ from paritylab.arrays import Array
 from paritylab.judge.budget import SINGLE
 from paritylab.training.update_rules import Rule, follow
 
+Numbers = tuple[str, ...]
 _STEPS, _WIDTH = 8, 64
 _BOTH = (False, True)
 _PLACES = ("outside", "uncorrected", "inside")
 # For each kind: where its fit starts, the numbers to fit, and the choices to try.
-_FAMILIES: tuple[tuple[Rule, tuple[str, ...], dict[str, tuple[Any, ...]]], ...] = (
+_FAMILIES: tuple[tuple[Rule, Numbers, dict[str, tuple[Any, ...]]], ...] = (
     (
-        Rule("sgd", 1, 0.5),
-        ("lr", "beta1", "decay", "dampening"),
-        {"damps_first": _BOTH, "nesterov": _BOTH, "decoupled": _BOTH},
+        Rule("sgd", 1),
+        ("lr", "beta1", "decay"),
+        {"beta1": (0.9, 0.1), "nesterov": _BOTH, "decoupled": _BOTH},
     ),
     (
-        Rule("adam", 1, 0.9, 0.999, 1e-8),
+        Rule("adam", 1, 0.9, 0.99, 1e-8),
         ("lr", "beta1", "beta2", "eps", "decay"),
         {
             "amsgrad": _BOTH,
@@ -87,37 +88,55 @@ def budget_of(*rules: Rule | None) -> float:
 def recognise(probe: Probe, path: Array, declared: Rule | None, other: Rule | None) -> Rule | None:
     """The rule behind `path`, as like the `other` side's as the steps allow."""
 
+    budget = budget_of(declared)  # a fit must not choose its own
+
     def fits(rule: Rule) -> bool:
-        return probe.miss(path, probe.follow(rule), budget_of(rule)) <= budget_of(rule)
+        return probe.miss(path, probe.follow(rule), budget) <= budget
 
     if declared:
         return declared if fits(declared) else None
     for found, numbers in _fitted(probe, path, other):
-        if fits(found):
+        rounded = (_rounded(found, numbers, digits) for digits in range(1, 8))
+        if simplest := next(filter(fits, rounded), None):
             for name in numbers:
-                value = getattr(found, name)
-                rounded = (float(f"{value:.{digits}g}") for digits in range(1, 6))
-                simpler = (getattr(other or found, name), 0.0, *rounded)[other is None :]
-                found = next(filter(fits, (replace(found, **{name: v}) for v in simpler)), found)
-            return found
+                plain = getattr(_rounded(simplest, numbers, 1), name)
+                for value in (plain, 0.0, getattr(other, name) if other else 0.0):
+                    simplest = next(filter(fits, [replace(simplest, **{name: value})]), simplest)
+            return simplest
     return None
 
 
-def _fitted(
-    probe: Probe, path: Array, other: Rule | None
-) -> Iterator[tuple[Rule, tuple[str, ...]]]:
+def _rounded(rule: Rule, numbers: Numbers, digits: int) -> Rule:
+    values: dict[str, Any] = {name: float(f"{getattr(rule, name):.{digits}g}") for name in numbers}
+    return replace(rule, **values)
+
+
+def _fitted(probe: Probe, path: Array, other: Rule | None) -> Iterator[tuple[Rule, Numbers]]:
+    # Large gradients settle most numbers, undisturbed by eps and by decay added to a gradient.
+    large = np.s_[..., -_WIDTH // 8 :]
+    part = Probe(probe.start[large], probe.gradients[large])
     families = sorted(_FAMILIES, key=lambda family: not other or family[0].kind != other.kind)
     for first, numbers, choices in families:
         for chosen in itertools.product(*choices.values()):
             rule = replace(first, **dict(zip(choices, chosen)))
-            lr = float(path[0, 0, -1] / probe.follow(rule)[0, 0, -1])
-            if lr > 0:
-                yield _refined(probe, path, replace(rule, lr=lr), numbers), numbers
+            rule = replace(rule, lr=abs(float(path[0, 0, -1] / probe.follow(rule)[0, 0, -1])))
+            rule = _refined(part, path[large], rule, tuple(n for n in numbers if n != "eps"), 1e-2)
+            if part.miss(path[large], part.follow(rule), 0.2) <= 0.2:
+                # The smallest gradients magnify any false trace of decay.
+                rule = replace(rule, decay=0.0) if rule.decay < 1e-5 else rule
+                trials = (replace(rule, eps=10.0**-n) for n in range(1, 13) if "eps" in numbers)
+                rule = min(trials, key=lambda r: probe.miss(path, probe.follow(r), 1), default=rule)
+                for budget in (1e-2, 1e-5):
+                    fitted = tuple(
+                        n for n in numbers if n != "decay" or rule.decay or rule.decoupled
+                    )
+                    rule = _refined(probe, path, rule, fitted, budget)
+                yield rule, numbers
 
 
-def _refined(probe: Probe, path: Array, rule: Rule, numbers: tuple[str, ...]) -> Rule:
+def _refined(probe: Probe, path: Array, rule: Rule, numbers: Numbers, budget: float) -> Rule:
     """Gauss-Newton, on a scale on which each number acts evenly."""
-    weight = 1 / probe.slack(path, 1e-3)
+    weight = 1 / probe.slack(path, budget)
 
     def moved(rule: Rule, name: str, by: float) -> Rule:
         value = getattr(rule, name)
@@ -130,15 +149,17 @@ def _refined(probe: Probe, path: Array, rule: Rule, numbers: tuple[str, ...]) ->
 
     for _ in range(30):
         now = residual(rule)
-        nudges = [1e-13 if name == "decay" else 1e-6 for name in numbers]
-        slopes = np.stack(
-            [(residual(moved(rule, name, by)) - now) / by for name, by in zip(numbers, nudges)], 1
-        )
+        slopes = np.stack([(residual(moved(rule, name, 1e-7)) - now) / 1e-7 for name in numbers], 1)
         scale = np.linalg.norm(slopes, axis=0) + 1e-30
         step = np.linalg.lstsq(slopes / scale, -now, rcond=1e-6)[0] / scale
-        for name, by in zip(numbers, step):
-            limit = 1.5 if name in _LOGARITHMIC else 0.2
-            rule = moved(rule, name, float(np.clip(by, -limit, limit)))
-        if np.abs(slopes @ step).max() < 1e-6:
-            break
+        limits = np.array([1.5 if name in _LOGARITHMIC else 0.2 for name in numbers])
+        step, start = np.clip(step, -limits, limits), rule
+        for share in (1, 0.3, 0.1, 0.01):
+            rule = start
+            for name, by in zip(numbers, step * share):
+                rule = moved(rule, name, float(by))
+            if np.linalg.norm(residual(rule)) < 0.999 * np.linalg.norm(now):
+                break
+        else:
+            return start
     return rule

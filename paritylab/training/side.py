@@ -4,7 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Container, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
@@ -12,47 +13,18 @@ import numpy as np
 
 from paritylab.arrays import Array
 from paritylab.errors import ParityError
-from paritylab.graph import Call, Trace, fingerprint
+from paritylab.graph import Call, Op, Trace, fingerprint
 from paritylab.registry import adapters
 from paritylab.sides.base import Feed, Profile, Side
 from paritylab.sides.code import load_object
 from paritylab.sides.hosts import Host
-from paritylab.tape import Tape, current_tape
+from paritylab.tape import Tape
+from paritylab.training.dice import Dice, kept_scale, record_keeping_all
 from paritylab.training.update_rules import Rule
 
 T = TypeVar("T")
 Gradients = tuple[dict[str, Array], dict[str, Array]]
 """At the cuts where a step begins, by key; and of its weights, by name."""
-_HIGH, _LOW = 1 - 2**-8, 2**-8
-
-
-class Draw(NamedTuple):
-    position: int  # of the call that was running
-    rate: float  # the share of elements that its mask would have dropped
-    size: int  # how many elements of the mask are independent
-
-
-@dataclass
-class Dice:
-    """Stands in for random numbers, so that two frameworks draw alike.
-
-    A mask keeps everything, which leaves its scaling to be compared like any other arithmetic.
-    Normal noise is one deviation everywhere, and a uniform number is always `uniform`.
-    """
-
-    uniform: float = _HIGH
-    rolled_uniform: bool = False
-    draws: list[Draw] = field(default_factory=list)
-
-    def mask(self, rate: float, size: int) -> float:
-        """Note a mask, and give the factor by which dropout scales what it keeps."""
-        if rate and (tape := current_tape.get()):
-            self.draws.append(Draw(len(tape.calls), round(float(rate), 6), size))
-        return 1 / (1 - rate) if rate < 1 else 0.0
-
-    def between(self, low: Any, high: Any) -> Any:
-        self.rolled_uniform = True
-        return low + (high - low) * self.uniform
 
 
 class Graph(ABC):
@@ -69,10 +41,6 @@ class Graph(ABC):
     @abstractmethod
     def pull(self, key: str, gradient: Array) -> Gradients:
         """Run the step that ends at `key` backwards. What no gradient reaches is left out."""
-
-    def holds(self, thing: object) -> bool:
-        """Whether this is a tensor of a kind that exists only while derivatives are recorded."""
-        return False
 
     def takes_gradient(self, key: str) -> bool:
         """False where the framework keeps no derivative, since nothing before needs one."""
@@ -140,7 +108,7 @@ class TrainingSide(Side):
         return dict(self.side.versions())
 
     def run(self, feed: Feed, tape: Tape) -> None:
-        self.dice.draws = []
+        self.dice.draws, self.dice.rolled_uniform = [], False
         with self.training(feed):
             before = self.statistics()
             self.forward(feed, tape)
@@ -148,30 +116,23 @@ class TrainingSide(Side):
         self._earlier = {after[name].tobytes(): before[name] for name in before if name in after}
 
     def record(self, feed: Feed, folder: Path, whole: bool | Container[str] = True) -> Trace:
-        trace = super().record(feed, folder, whole)
+        record = partial(super().record, feed, folder)
+        trace = record(whole)
         if self.dice.rolled_uniform:
-            # `rand() > rate` keeps everything at a high number, and `rand() < keep` at a low one.
-            self.dice.uniform = _LOW
-            low = super().record(feed, folder, whole)
-            if _zeros(low) < _zeros(trace):
-                trace = low
-            else:
-                self.dice.uniform = _HIGH
-        return replace(trace, calls=tuple(map(self._before_update, trace.calls)))
+            trace = record_keeping_all(self.dice, record, partial(self.rerun, feed))
+        return replace(trace, calls=tuple(map(self._as_it_ran, trace.calls)))
 
-    def _before_update(self, call: Call) -> Call:
-        """A norm is described once it has run, but is recognised by the statistics it began with."""
+    def _as_it_ran(self, call: Call) -> Call:
+        if call.op.kind == "dropout" and call.op.settings["active"]:
+            scale = np.asarray(kept_scale(call.op.settings["rate"]))
+            return replace(call, op=Op("arithmetic", {"function": "mul"}, {"operand": scale}))
+        # A norm is described once it has run, but is known by the statistics that it began with.
         if call.op.kind != "norm" or "mean" not in call.op.weights:
             return call
         arrays = {role: np.asarray(weight) for role, weight in call.op.weights.items()}
         earlier = {r: self._earlier.get(arrays[r].tobytes(), arrays[r]) for r in ("mean", "var")}
         op = call.op.with_weights(**earlier)
         return replace(call, op=op, fingerprint=fingerprint((arrays | earlier).values()))
-
-
-def _zeros(trace: Trace) -> int:
-    parts = (value.sample if value.data is None else value.data for value in trace.values.values())
-    return sum(not np.asarray(part).any() for part in parts if part is not None)
 
 
 def in_training(side: Side) -> Side:

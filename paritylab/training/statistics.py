@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from paritylab.arrays import Array
-from paritylab.graph import Call
+from paritylab.diagnose.findings import fix_in_b
+from paritylab.graph import Call, Op
 from paritylab.judge.measure import measure
 from paritylab.report.model import Finding
 from paritylab.training.results import Results
@@ -59,13 +60,25 @@ def judge_statistics(steps: Steps, pulled: Pulled, results: Results) -> None:
     variances = []
     for key, step in steps.all.items():
         updates = [side.updates.get(key, {}) for side in pulled.sides]
-        if step.judged and any(updates):
+        if not any(updates):
+            continue
+        fault = steps.outcome.faults.get(key)
+        if step.undone:
+            _judge_as_declared(steps, step, results)
+        elif step.judged or (fault and fault.cause in ("norm-eps", "norm-formula")):
             finding = _judge(steps, step, updates, results)
             variances += [finding] if finding else []
     if variances:
         largest = max(variances, key=lambda note: note.error or 0.0)
         extent = f" This is the largest of {len(variances)} such layers." * (len(variances) > 1)
         results.notes.append(replace(largest, explanation=largest.explanation + extent))
+
+
+def _judge_as_declared(steps: Steps, step: Step, results: Results) -> None:
+    """Where a later layer undoes a difference, the statistics differ by design."""
+    declared = [call.op.settings.get("momentum") for call in step.of_kind("norm")]
+    if len(declared) == 2 and None not in declared and not math.isclose(*declared):
+        results.faults.append(_momentum_fault(steps, step.finding("", "statistics"), *declared))
 
 
 def _judge(steps: Steps, step: Step, updates: list[Updates], results: Results) -> Finding | None:
@@ -103,7 +116,7 @@ def _judge(steps: Steps, step: Step, updates: list[Updates], results: Results) -
         finding = replace(finding, confirmed=True, proof=measure(with_b, after_b).error)
         if passed and a.unbiased != b.unbiased and gap.error > step.link.unit:
             note, gap = _variance_note(finding, a, batch.count), measure(with_b, after_b)
-        finding = _momentum_fault(finding, a.momentum, b.momentum)
+        finding = _momentum_fault(steps, finding, a.momentum, b.momentum)
     else:
         passed = gap.error <= budget
         finding = replace(finding, explanation="The same batch updates the statistics differently.")
@@ -148,11 +161,12 @@ def _batch(steps: Steps, step: Step, shape: tuple[int, ...]) -> _Batch | None:
     return None
 
 
-def _momentum_fault(finding: Finding, a: float, b: float) -> Finding:
+def _momentum_fault(steps: Steps, finding: Finding, a: float, b: float) -> Finding:
     text = f"Each batch makes up {a:g} of A's running statistics, and {b:g} of B's."
     if math.isclose(a + b, 1, rel_tol=1e-3):
         text += " The frameworks mean opposite things by momentum."
-    fix = (
+    wanted, found = (Op("norm", {"form": "batch", "momentum": each}) for each in (a, b))
+    fix = fix_in_b(steps.plan, "bn-momentum", wanted, found) or (
         f"Set B's momentum to {1 - a:g} if it is the old value's share, "
         f"or to {a:g} if it is the batch's."
     )

@@ -31,6 +31,7 @@ class Step:
     starts: tuple[str, ...]  # the steps that it reads, by our keys
     budget: float  # of its forward pass
     judged: bool  # its forward pass agrees, so its backward pass can be compared
+    undone: bool  # it holds a difference and the layer that undoes it
 
     @cached_property
     def main(self) -> tuple[Call, Call]:
@@ -96,6 +97,7 @@ class Steps:
                 math.hypot(*(each.budget.error for each in within)),
                 all(each.passed or each.key in self.outcome.undone for each in within)
                 and any(call.inputs for call in ours),
+                any(each.key in self.outcome.undone for each in within),
             )
         return steps
 

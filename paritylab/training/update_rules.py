@@ -22,7 +22,6 @@ class Rule:
     decoupled: bool = False
     nesterov: bool = False
     dampening: float = 0.0
-    damps_first: bool = False  # the first step is damped too, as in a moving average from zero
     amsgrad: bool = False
     centered: bool = False
     initial: float = 0.0  # of the squared gradients
@@ -49,7 +48,7 @@ def follow(rule: Rule, start: Array, gradients: Array) -> Array:
             update = first / early / _root(rule, square, late)
         else:
             scaled = gradient if rule.kind == "sgd" else gradient / _root(rule, square, 1.0)
-            first = rule.beta1 * first + (1 - rule.dampening * (t > 1 or rule.damps_first)) * scaled
+            first = rule.beta1 * first + (1 - rule.dampening * (t > 1)) * scaled
             update = scaled + rule.beta1 * first if rule.nesterov else first
         weight = weight - rule.lr * (update + rule.decoupled * rule.decay * weight)
         path.append(weight)

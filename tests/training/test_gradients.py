@@ -4,9 +4,9 @@ import pytest
 import tensorflow as tf
 import torch
 from torch import nn
-from training_models import IMAGES, ROWS, Apply, Net, custom, found, keras_mlp, keras_net, mlp
 
 import paritylab
+from training_models import IMAGES, ROWS, Apply, Net, custom, found, keras_mlp, keras_net, mlp
 
 
 def train(a, b, x=ROWS, **options):

@@ -6,11 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from keras import losses, optimizers
 from torch import nn, optim
-from training_models import ROWS, found, keras_mlp, mlp
 
 import paritylab
 from paritylab.training.rule_fitting import Probe, recognise
 from paritylab.training.update_rules import Rule
+from training_models import ROWS, found, keras_mlp, mlp
 
 
 @pytest.fixture(scope="module")

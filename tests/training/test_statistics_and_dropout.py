@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
-from training_models import IMAGES, ROWS, Apply, Net, found, keras_net, mlp
 
 import paritylab
+from training_models import IMAGES, ROWS, Apply, Net, found, keras_net, mlp
 
 
 @pytest.mark.parametrize("momentum", [0.1, 0.99])

@@ -13,7 +13,7 @@ from keras.src import backend
 from paritylab.arrays import Array, is_float
 from paritylab.sides.base import Feed
 from paritylab.tape import Tape
-from paritylab.training.side import Graph, TrainingSide, Weight
+from paritylab.training.side import TrainingSide, Weight
 from paritylab.training.update_rules import Rule
 from paritylab_adapters.keras import optimizers
 from paritylab_adapters.keras.capture import _swapped
@@ -38,6 +38,8 @@ class Trainer(TrainingSide):
                 for name, v in self._variables().items()
                 if not v.trainable and len(v.shape) == 1 and is_float(v.dtype)
             }
+            if keras.backend.backend() == "jax":
+                stack.enter_context(_graphs().distinct_results())
             for name in ("dropout", "normal", "uniform"):
                 stack.enter_context(_swapped(backend.random, name, getattr(self, f"_{name}")))
             yield
@@ -47,11 +49,12 @@ class Trainer(TrainingSide):
         takes_mode = not function or "training" in inspect.signature(function).parameters
         tape.outputs(self.side.forward(feed, tape, **({"training": True} if takes_mode else {})))
 
-    def graph(self) -> Graph:
+    def graph(self) -> Any:
         weights = {name: v.value for name, v in self._variables().items() if v.trainable}
         if keras.backend.backend() == "torch":
             return _graphs().TorchGraph(weights)
-        return _graphs().TensorFlowGraph(weights, self.tensors)
+        name = "JaxGraph" if keras.backend.backend() == "jax" else "TensorFlowGraph"
+        return getattr(_graphs(), name)(weights, self.tensors)
 
     def weights(self) -> dict[str, Weight]:
         return {name: Weight(read(v), v.trainable) for name, v in self._variables().items()}
@@ -91,4 +94,5 @@ class Trainer(TrainingSide):
     def _uniform(
         self, shape: Any, minval: Any = 0.0, maxval: Any = 1.0, dtype: Any = None, seed: Any = None
     ) -> Any:
-        return keras.ops.ones(shape, dtype) * self.dice.between(minval, maxval)
+        share = self.dice.uniform(tuple(map(int, shape)))
+        return minval + (maxval - minval) * keras.ops.convert_to_tensor(share, dtype or "float32")

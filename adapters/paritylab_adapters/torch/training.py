@@ -94,7 +94,9 @@ class _Loaded(TorchFunctionMode):
         if name in ("rand", "rand_like", "uniform_"):
             given = args[1:] if name == "uniform_" else ()
             low, high = (*given, *(kwargs.get("from", 0.0), kwargs.get("to", 1.0))[len(given) :])
-            return result.fill_(self.dice.between(low, high))
+            return result.copy_(
+                low + (high - low) * to_torch(self.dice.uniform(tuple(result.shape)))
+            )
         if name in ("randn", "randn_like"):
             return result.fill_(1)
         if name in ("normal", "normal_"):

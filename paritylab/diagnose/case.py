@@ -1,5 +1,6 @@
 """One step that differs, and the means to try explanations on it."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -44,6 +45,17 @@ class Guess:
     loose: bool = False  # it rests on fitted numbers that no person would have typed
 
 
+@dataclass
+class Effort:
+    """The work spent on a case, counted and not timed, so that a report never depends on load."""
+
+    spent: float = 0.0  # in about nanoseconds
+
+    def add(self, op: Op, result: Array) -> None:
+        shape = op.weights["weight"].shape if op.kind in (*steps.PRODUCTS, "rnn") else ()
+        self.spent += 1e5 + result.size * (4 + math.prod(shape[1:]) / 16)
+
+
 @dataclass(frozen=True)
 class Case:
     isolation: Isolation
@@ -58,6 +70,7 @@ class Case:
     paired: tuple[str, ...]  # our values that have a partner, in order
     guessing: bool = True  # False while only the differences that can be read are tried
     loaded: dict[str, Array] = field(default_factory=dict, repr=False)
+    effort: Effort = field(default_factory=Effort)
 
     @classmethod
     def of(cls, isolation: Isolation, link: Link) -> "Case":
@@ -170,6 +183,7 @@ class Case:
                 values.update(zip(call.outputs, evaluate(op, inputs, dtype)))
             except (ValueError, IndexError, TypeError):  # the change does not fit these shapes
                 return None
+            self.effort.add(op, values[call.outputs[0]])
         return values.get(self.key, self.value(self.key) if shortcut else None)
 
     def residual(self, result: Array | None) -> Array | None:

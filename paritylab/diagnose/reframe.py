@@ -79,7 +79,8 @@ def _shorter(case: Case) -> Iterator[Case]:
                 for k in starts(before) or [key]
                 if k in case.isolation.links
             }
-            related = not origins.isdisjoint(starts(their_before) or [partner])
+            guessed = any(call.guessed for call in their_before)  # so its true inputs are unknown
+            related = guessed or not origins.isdisjoint(starts(their_before) or [partner])
             if (
                 related
                 and (before or their_before)

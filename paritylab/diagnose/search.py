@@ -1,6 +1,7 @@
 """Try each cause's guesses, and keep only what reproduces their output."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -13,10 +14,14 @@ from paritylab.diagnose.precision import coarser_arithmetic
 
 _NEAR = 1e3  # a guess this many cheap budgets away may still be within the full budget
 _FINE, _COARSE = 1e-5, 0.03  # between these, what is left may be TF32's doing, or the like
+_GROSS = 30
 _MOST_DECLARED = 3  # mistakes in one step whose settings can be read
 _DECISIVE = 1e3  # no rival is sought for a guess that explains this much more than it leaves
 _BETTER = 0.7  # a later cause must leave less than this of what an earlier one does
-_PAIR_WORK = 200_000  # elements times first guesses, when two mistakes have to be guessed
+_LIKELIEST = 8  # a cause's first guesses for each call, which are tried whatever they cost
+_CAUSE_EFFORT = 2e8  # for the rest of them
+_PAIR_EFFORT = 6e8  # a case that has cost this much is not searched further for two mistakes
+_FIRST_GUESSES = 5
 
 
 @dataclass(frozen=True)
@@ -54,6 +59,18 @@ def prove(views: Sequence[Case], familiar: Container[tuple[Any, ...]] = ()) -> P
     return fallback
 
 
+def prove_at_once(case: Case, familiar: Container[tuple[Any, ...]]) -> Proof | None:
+    """A gross difference in one layer, whose cause can be read or has been met before."""
+    if len(case.step) != 1 or case.link.gap.error < _GROSS * case.budget.error:
+        return None
+    for guess in _guesses(replace(case, guessing=bool(familiar)), SUBTLE):
+        if guess.visible or signature(case, guess) in familiar:
+            gap = case.gap(case.replay(guess.step))
+            if case.budget.allows(gap) and _GROSS * gap.error < case.unexplained.error:
+                return Proof(case, (guess,), gap.error)
+    return None
+
+
 def prove_one(case: Case, familiar: Container[tuple[Any, ...]] = ()) -> Proof | None:
     """A single mistake with plain values, for when there may be no mistake at all."""
     proof = _guessed(case, SUBTLE, familiar)
@@ -62,8 +79,13 @@ def prove_one(case: Case, familiar: Container[tuple[Any, ...]] = ()) -> Proof | 
 
 def _guesses(case: Case, causes: Sequence[Cause]) -> Iterator[Guess]:
     for cause in causes:
+        began, counts = case.effort.spent, Counter[str]()
         for guess in cause(case):
-            if (case.guessing or guess.visible) and guess.values[0] != guess.values[1]:
+            counts[guess.call.name] += 1
+            is_due = (
+                counts[guess.call.name] <= _LIKELIEST or case.effort.spent - began < _CAUSE_EFFORT
+            )
+            if (guess.visible or (case.guessing and is_due)) and guess.values[0] != guess.values[1]:
                 yield guess
 
 
@@ -131,6 +153,8 @@ def _guessed(
 
 def _two(case: Case, familiar: Container[tuple[Any, ...]]) -> Proof | None:
     """Take up each of the most promising guesses, and explain what it leaves."""
+    if case.effort.spent > _PAIR_EFFORT:
+        return None
     promising: dict[tuple[str, str], tuple[float, Guess, Array]] = {}
     for guess in _guesses(case, CAUSES):
         result = case.trial(guess.step)
@@ -140,14 +164,14 @@ def _two(case: Case, familiar: Container[tuple[Any, ...]]) -> Proof | None:
         is_best = rank < promising.get(slot, (math.inf,))[0]
         if result is not None and is_best and not guess.loose:
             promising[slot] = rank, guess, result
-    count = min(max(_PAIR_WORK // max(case.theirs.size, 1), 1), 5)
-    for _, first, result in sorted(promising.values(), key=lambda entry: entry[0])[:count]:
+    for _, first, result in sorted(promising.values(), key=lambda entry: entry[0])[:_FIRST_GUESSES]:
+        if case.effort.spent > 2 * _PAIR_EFFORT and not first.visible:
+            break
         proof = _guessed(case.after(first, result), CAUSES, familiar)
-        # Only the second is known to be needed, until it is seen to leave little of the whole.
-        if (
-            proof
-            and proof.guesses[0].cause != first.cause
-            and 6 * proof.error < case.distance.error
-        ):
-            return Proof(case, (first, *proof.guesses), proof.error)
+        if not proof or (second := proof.guesses[0]).cause == first.cause:
+            continue
+        # Fitted numbers could make up for a wrong first guess; a bias alone cannot.
+        trusted = first.visible or not second.loose or second.cause == "bias"
+        if trusted and 6 * proof.error < case.distance.error:
+            return Proof(case, (first, second), proof.error)
     return None

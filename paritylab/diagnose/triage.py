@@ -13,9 +13,15 @@ from paritylab.diagnose.identify import identified
 from paritylab.diagnose.overflow import began_out_of_range, overflow
 from paritylab.diagnose.pattern import describe_pattern
 from paritylab.diagnose.picture import picture
-from paritylab.diagnose.precision import Precision, coarser_arithmetic, hidden_by_rounding, summary
+from paritylab.diagnose.precision import (
+    Precision,
+    beside_noise,
+    coarser_arithmetic,
+    hidden_by_rounding,
+    summary,
+)
 from paritylab.diagnose.reframe import mirrored, narrowed
-from paritylab.diagnose.search import prove, prove_one, signature
+from paritylab.diagnose.search import Proof, prove, prove_at_once, prove_one, signature
 from paritylab.diagnose.steps import is_random
 from paritylab.graph import Call
 from paritylab.isolate.links import Isolation, Link
@@ -59,7 +65,7 @@ def triage(host: Host, isolation: Isolation) -> Outcome:
         links[link.key] = _examine(case, outcome)
         if link.key in outcome.faults:
             blamed.update(call.name for call in case.step if not call.op.only_moves and call.inputs)
-    # _look_beneath_rounding(outcome, links)
+    _look_beneath_rounding(outcome, links)
     _clear_undone(host, outcome)
     _drop_partial_accounts(outcome.faults)
     outcome.faults.update(explain_attention(host, isolation, outcome.faults))
@@ -80,6 +86,9 @@ def _examine(case: Case, outcome: Outcome) -> Link:
     link = case.link
     if any(map(is_random, case.step)) and any(map(is_random, case.their_step)):
         return link  # neither side is wrong, and the verdict says that nothing can be told
+    if link.isolated and (proof := prove_at_once(case, outcome.familiar)):
+        outcome.faults[link.key] = _record(proof, case, link.key, outcome)
+        return link
     if not link.rule:
         # No amount of cancellation explains an error as large as the values themselves.
         result = case.replay(case.step) if link.gap.error < 0.5 and case.replayable else None
@@ -104,12 +113,18 @@ def _diagnose(whole: Case, outcome: Outcome) -> Finding:
     views = [identified(view) for view in (case, mirror) if view]
     if mirror:
         views = [replace(a, their_step=b.step) for a, b in zip(views, views[::-1])]
+    views[0] = beside_noise(views[0])
     proof = prove(views, outcome.familiar)
     if not proof:
         return overflow(case, mirror) or _unknown(case)
+    return _record(proof, views[0], key, outcome)
+
+
+def _record(proof: Proof, case: Case, key: str, outcome: Outcome) -> Finding:
+    """`case` is the view from our side."""
     outcome.familiar.update(signature(proof.case, guess) for guess in proof.guesses)
-    if proof.case is views[0]:
-        outcome.imitations[key] = Imitation.of(key, case.key, proof.guesses[-1].step)
+    step = proof.guesses[-1].step if proof.case is case else ()
+    outcome.imitations[key] = Imitation.of(key, case.key, step)
     return replace(proven(proof), picture=picture(case))
 
 
@@ -125,9 +140,7 @@ def _look_beneath_rounding(outcome: Outcome, links: dict[str, Link]) -> None:
     """These pairs passed, so they become faults only where a cause is proven."""
     for case in hidden_by_rounding(outcome.isolation):
         if case.key not in outcome.coarse and (proof := prove_one(case, outcome.familiar)):
-            outcome.familiar.add(signature(case, proof.guesses[0]))
-            outcome.faults[case.key] = replace(proven(proof), picture=picture(case))
-            outcome.imitations[case.key] = Imitation.of(case.key, case.key, proof.guesses[0].step)
+            outcome.faults[case.key] = _record(proof, case, case.key, outcome)
             links[case.key] = replace(case.link, passed=False)
 
 

@@ -62,5 +62,11 @@ def _their_dropout(case: Case) -> Iterator[Guess]:
     ops = call.op if idle else NOTHING, Op("dropout", {"rate": rate, "active": True})
     step = inserted(case.step, case.key, mask)
     yield Guess(
-        "train-mode", call, step, ("inference", "training"), (_PASSES, _drops(rate)), ops=ops
+        "train-mode",
+        call,
+        step,
+        ("inference", "training"),
+        (_PASSES, _drops(rate)),
+        ops=ops,
+        loose=True,
     )

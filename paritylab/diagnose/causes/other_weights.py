@@ -131,7 +131,9 @@ def _filters(case: Case, call: Call, ours: Weights, lack: Array) -> Iterator[Wei
     change = lack.reshape(-1, len(weight)).T if last else rows(lack, [1])
     if "bias" in ours and count > 1 and widespread(offsets := change.mean(1), 0.0):
         yield {"bias": ours["bias"] + offsets}
-    if unknowns > _MOST_UNKNOWNS or count < 1.5 * (unknowns + 1):
+    varying = np.linalg.norm(change - change.mean(1, keepdims=True))
+    only_offsets = varying < case.budget.error * np.linalg.norm(case.theirs.astype(np.float64))
+    if only_offsets or unknowns > _MOST_UNKNOWNS or count < 1.5 * (unknowns + 1):
         return
     x = _patches(call.op, case.value(call.inputs[0]), bool(last)).reshape(groups, unknowns, count)
     kept = np.random.default_rng(0).permutation(count)[: 4 * unknowns + 64]

@@ -23,7 +23,8 @@ def _is_affine(op: Op) -> bool:
 
 def _reads_input(case: Case) -> str | None:
     """The model's input, or a rearrangement of it, if our step is an affine function of that."""
-    sources = starts(case.step) or [case.key]
+    sources = starts(case.step) + [c.outputs[0] for c in case.step if c.op.kind == "input"]
+    sources = sources or [case.key]
     before = case.trace.segment(sources[0], (), most=8)
     untouched = all(call.op.only_moves or call.op.kind == "input" for call in before)
     usable = all(_is_affine(call.op) for call in case.step) and len(sources) == 1

@@ -1,6 +1,7 @@
 """The right weights, arranged wrongly or put in the wrong place."""
 
 import itertools
+import math
 from collections.abc import Iterable, Iterator
 
 import numpy as np
@@ -52,7 +53,17 @@ def _guesses(case: Case, cause: str, call: Call, options: Iterable[Option]) -> I
 
 def weight_layout(case: Case) -> Iterator[Guess]:
     for call in case.calls(*PRODUCTS, "embedding", "rnn"):
-        yield from _guesses(case, "weight-layout", call, _layouts(case, call))
+        if _may_be_rearranged(case, call):
+            yield from _guesses(case, "weight-layout", call, _layouts(case, call))
+
+
+def _may_be_rearranged(case: Case, call: Call) -> bool:
+    """A cheap test that spares rearranging large weights: no order changes a sum of squares."""
+    theirs = their_weights(case, call)
+    if theirs is None or "weight" not in theirs or call.op.kind == "norm":
+        return True
+    flat = (np.asarray(w["weight"], np.float32).ravel("K") for w in (call.op.weights, theirs))
+    return math.isclose(*(float(x @ x) for x in flat), rel_tol=max(1e-4, 4 * case.link.unit))
 
 
 def _layouts(case: Case, call: Call) -> Iterator[Option]:
@@ -111,7 +122,8 @@ def _rearranged(weight: Array) -> Iterator[tuple[str, str, Array]]:
 
 def weight_order(case: Case) -> Iterator[Guess]:
     for call in case.calls(*LEARNED):
-        options = itertools.chain(_orders(call), _of_other_layers(case, call))
+        within = _orders(call) if _may_be_rearranged(case, call) else ()
+        options = itertools.chain(within, _of_other_layers(case, call))
         yield from _guesses(case, "weight-order", call, options)
 
 

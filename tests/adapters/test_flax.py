@@ -158,3 +158,22 @@ def test_functions_are_described_as_they_compute(function, expected, tmp_path):
     assert kinds(trace) == expected
     assert_ops_reproduce(trace)
     np.testing.assert_allclose(trace.load("<output>"), function(IMAGE_LAST), atol=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda x: initialised(nn.RNN(nn.OptimizedLSTMCell(2), return_carry=True), x),
+        lambda x: initialised(nn.Bidirectional(nn.RNN(nn.GRUCell(2)), nn.RNN(nn.GRUCell(2))), x),
+        lambda x: initialised(nn.RNN(nn.SimpleCell(2), reverse=True), x),
+        lambda x: nnx.RNN(nnx.LSTMCell(3, 2, rngs=nnx.Rngs(0))),
+        lambda x: nnx.RNN(nnx.GRUCell(3, 2, rngs=nnx.Rngs(0))),
+    ],
+    ids=["lstm", "two-way gru", "backward", "nnx lstm", "nnx gru"],
+)
+def test_a_recurrent_layer_is_one_op(make, tmp_path):
+    x = normal(2, 2, 3)
+    trace = record(make(x), tmp_path, x)
+    assert kinds(trace) == ["rnn"]
+    assert_ops_reproduce(trace)

@@ -21,6 +21,7 @@ from paritylab_adapters.eager.describe import (
     whole,
 )
 from paritylab_adapters.flax.describe import sliding
+from paritylab_adapters.flax.recurrent import parameters, recurrent
 
 
 def _variable(module: Any, name: str, collection: str = "params") -> Any:
@@ -139,15 +140,13 @@ def _dropout(
 
 def _whole(module: Any, out: Any, *args: Any, **kwargs: Any) -> Described:
     """A layer that no op describes, with its weights so that it can still be paired."""
-    linens = isinstance(module, linen.Module)
-    held = module.variables.get("params") if linens else nnx.state(module, nnx.Param)
     inputs = [x for x in jax.tree.leaves((args, kwargs)) if isinstance(x, jax.Array)]
-    return whole(module, jax.tree.leaves(held), inputs)
+    return whole(module, jax.tree.leaves(parameters(module)), inputs)
 
 
 _SHARED: dict[str, Describer] = {
     "BatchNorm": _batch_norm,
-    "Bidirectional": _whole,
+    "Bidirectional": recurrent,
     "Conv": _conv,
     "ConvTranspose": _conv_transpose,
     "Dropout": _dropout,
@@ -156,7 +155,7 @@ _SHARED: dict[str, Describer] = {
     "InstanceNorm": _feature_norm("instance"),
     "LayerNorm": _feature_norm("layer"),
     "RMSNorm": _feature_norm("rms"),
-    "RNN": _whole,
+    "RNN": recurrent,
 }
 LINEN_LAYERS = {getattr(linen, name): describer for name, describer in _SHARED.items()}
 LINEN_LAYERS |= dict.fromkeys((linen.Dense, linen.DenseGeneral), _dense)

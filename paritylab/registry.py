@@ -15,6 +15,7 @@ from types import ModuleType
 from typing import Any
 
 from paritylab.errors import ParityError, suggest
+from paritylab.tape import mark
 
 
 @dataclass(frozen=True)
@@ -103,4 +104,6 @@ def adapter_for(model: object) -> Adapter:
     imported = {m.__name__.partition(".")[0] for m in used if isinstance(m, ModuleType)}
     by_import = (each for each in adapters().values() if imported & set(each.modules))
     fallback = (each for each in adapters().values() if each.runs_functions)
+    if "numpy" in imported and ("paritylab" in imported or any(each is mark for each in used)):
+        return next(fallback)  # it only takes its weights from a framework's model
     return next(filter(None, [*map(adapter_of, used), *by_import, *fallback]))

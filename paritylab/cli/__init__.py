@@ -7,6 +7,7 @@ import traceback
 
 import typer
 
+from paritylab.cli.convert import convert
 from paritylab.cli.diff import diff
 from paritylab.cli.record import record
 from paritylab.cli.show import show
@@ -19,7 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (diff, record, show):
+for command in (diff, record, convert, show):
     app.command()(command)
 
 

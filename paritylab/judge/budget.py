@@ -69,9 +69,14 @@ def allowance(call: Call, trace: Trace, unit: float) -> float:
         op.kind, 4
     )
     if op.kind == "resize":  # sample positions are computed in the tensor's own precision
-        return floor + 0.5 * max(op.settings["size"])
+        return floor + 0.5 * max(*op.settings["size"], *_spatial_sizes(call, trace))
     # A plain loop that adds n terms errs by about 0.3 sqrt(n) roundoffs, and each side may be one.
     return floor + 0.6 * math.sqrt(max(_terms(call, trace) - 1, 0))
+
+
+def _spatial_sizes(call: Call, trace: Trace) -> tuple[int, ...]:
+    shape = trace.values[call.inputs[0]].shape
+    return shape[1:-1] if call.op.settings.get("channels_last") else shape[2:]
 
 
 def _terms(call: Call, trace: Trace) -> float:

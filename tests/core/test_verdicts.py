@@ -123,3 +123,13 @@ def test_with_no_shape_anywhere_it_asks_for_one():
     with pytest.raises(paritylab.ParityError, match="--shape"):
         paritylab.diff(*twins(Residual()))
     assert_matches(paritylab.diff(*twins(Residual()), shape=(2, 4, 5, 5)))
+
+
+def test_an_output_with_its_axes_swapped_is_a_fault():
+    a, b = twins(nn.Conv2d(4, 2, 3))
+    assert paritylab.diff(a, lambda x: b(x).transpose(2, 3), X).verdict == "diverged"
+    assert paritylab.diff(lambda x: x * 2, lambda x: (x * 2).T, noise(3, 4)).verdict == "diverged"
+
+
+def test_a_scalar_output_summed_in_another_order_matches():
+    assert_matches(paritylab.diff(lambda x: x.sum(), lambda x: x[::-1].sum(), noise(300, 4) + 1))

@@ -5,6 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
+from paritylab.arrays import map_leaves
 from paritylab.sides.base import Feed, InputSpec, Profile, Side
 from paritylab.tape import Tape, Tensors
 
@@ -22,7 +25,10 @@ class FunctionSide(Side):
     def run(self, feed: Feed, tape: Tape) -> None:
         names = {str(index): spec.name for index, spec in enumerate(self.profile().inputs)}
         fed = feed.map(lambda name, array: tape.input(names.get(name, name), array.copy()))
-        tape.outputs(self.function(*fed.args, **fed.kwargs))
+        result = self.function(*fed.args, **fed.kwargs)
+        tape.outputs(
+            map_leaves(lambda _, x: np.array(x) if isinstance(x, np.number | float) else x, result)
+        )
 
 
 wrap = FunctionSide

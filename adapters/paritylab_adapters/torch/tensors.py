@@ -22,7 +22,8 @@ class TorchTensors(Tensors):
         return isinstance(thing, torch.Tensor)
 
     def read(self, tensor: Any) -> Array:
-        return to_numpy(tensor)
+        with torch._C.DisableTorchFunction():  # or a `mark` in a model would record this too
+            return to_numpy(tensor)
 
     def borrow(self, tensor: Any) -> Any:
         plain = (
@@ -32,6 +33,10 @@ class TorchTensors(Tensors):
         return OnDevice(tensor.detach()) if resident else self.read(tensor)
 
     def replace(self, tensor: Any, array: Array) -> Any:
+        with torch._C.DisableTorchFunction():
+            return self._replace(tensor, array)
+
+    def _replace(self, tensor: Any, array: Array) -> Any:
         source = array.tensor if isinstance(array, OnDevice) else to_torch(array)
         if source.shape != tensor.shape:
             return source.to(tensor.device, tensor.dtype, copy=True)
@@ -48,9 +53,8 @@ class TorchTensors(Tensors):
         with torch._C.DisableTorchFunction():
             ordered = np.empty(array.shape, array.dtype)
             for target, source in zip(to_torch(ordered), to_torch(array)):
-                target.flatten(1).copy_(
-                    source.flatten(1)
-                )  # torch's blocked copy takes only matrices
+                # torch's blocked copy takes only matrices
+                target.flatten(1).copy_(source.flatten(1))
         return ordered
 
     def version(self, tensor: Any) -> int:

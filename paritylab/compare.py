@@ -22,7 +22,8 @@ from paritylab.narrowing import narrowed
 from paritylab.ops import computable
 from paritylab.ops.activations import softmax
 from paritylab.options import Options
-from paritylab.recording import Recording, record_both
+from paritylab.ranks import each_rank
+from paritylab.recording import Recording
 from paritylab.registry import model_family
 from paritylab.report.model import Report
 from paritylab.report.verdict import build_report
@@ -35,10 +36,16 @@ _MOST_RERUNS = 8
 
 def compare(a: Host, b: Host, options: Options, progress: Progress = str) -> Report:
     progress("Loading and running both sides")
-    if options.copy_weights:
-        from paritylab.transfer.copying import copy_into
+    if not options.copy_weights:
+        return _compare(a, b, options, progress)
+    from paritylab.transfer.copying import copy_into
 
-        copy_into(a, b, options)
+    remarks = copy_into(a, b, options).remarks
+    report = _compare(a, b, options, progress)
+    return replace(report, input="; ".join([report.input, "B was given A's weights", *remarks]))
+
+
+def _compare(a: Host, b: Host, options: Options, progress: Progress) -> Report:
     if options.train:
         from paritylab.training.pipeline import compare_training
 
@@ -47,7 +54,7 @@ def compare(a: Host, b: Host, options: Options, progress: Progress = str) -> Rep
         from paritylab.decoding.steps import compare_decoding
 
         return compare_decoding(a, b, options, progress)
-    return judge(record_both(a, b, options), options, progress)
+    return each_rank(a, b, options, lambda recording: judge(recording, options, progress))
 
 
 def judge(recording: Recording, options: Options, progress: Progress = str) -> Report:

@@ -1,5 +1,6 @@
 """`paritylab diff`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -9,7 +10,7 @@ from typer import Option
 from paritylab.cli import common
 from paritylab.errors import ParityError
 
-_EXIT_STATUS = {"match": 0, "diverged": 1, "inconclusive": 3}
+EXIT_STATUS = {"match": 0, "diverged": 1, "inconclusive": 3}
 _Code = Annotated[str | None, Option(metavar="FILE.py:NAME", help="With --train.")]
 
 
@@ -90,7 +91,12 @@ def diff(
     from paritylab.sides.specs import Setup
 
     config = load_config(Path.cwd())
-    own_rules = parse_tolerances(read_table(tolerances), str(tolerances)) if tolerances else ()
+
+    def with_tables(options: Options) -> Options:
+        rules = parse_tolerances(read_table(tolerances), str(tolerances)) if tolerances else ()
+        pairs = read_table(layer_map) if layer_map else {}
+        return replace(options, layer_map=pairs, tolerances=(*rules, *config.tolerances))
+
     options = Options(
         setup=Setup(
             model,
@@ -107,8 +113,6 @@ def diff(
         shape=common.parse_shape(shape),
         batch=batch,
         preprocess=preprocess,
-        layer_map=read_table(layer_map) if layer_map else {},
-        tolerances=(*own_rules, *config.tolerances),
         train=train,
         losses=_both("loss", loss_a, loss_b),
         optimizers=_both("optimizer", optimizer_a, optimizer_b),
@@ -120,6 +124,7 @@ def diff(
         only=tuple(only or ()),
         in_turn=in_turn,
     )
+    options = with_tables(options)
     outputs = Outputs(json, html, markdown, write_map, all_layers, structure, config.accepted)
     outputs.check(a, b, input, input_b, weights, layer_map, tolerances, targets)
     specs = parse_sides(a, b, options.setup, device_b)
@@ -127,11 +132,19 @@ def diff(
         if watch:
             from paritylab.watch.loop import watch as keep_watching
 
-            keep_watching(host_a, host_b, options, outputs.show, outputs.console)
+            keep_watching(
+                host_a,
+                host_b,
+                options,
+                outputs.show,
+                outputs.console,
+                (layer_map, tolerances),
+                with_tables,
+            )
             return
         with outputs.progress() as progress:
             report = compare(host_a, host_b, options, progress)
-        raise typer.Exit(_EXIT_STATUS[outputs.show(report).verdict])
+        raise typer.Exit(EXIT_STATUS[outputs.show(report).verdict])
 
 
 def _both(what: str, a: str | None, b: str | None) -> tuple[str, str] | None:

@@ -8,7 +8,7 @@ is added to the budget.
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -71,7 +71,8 @@ def allowance(call: Call, trace: Trace, unit: float) -> float:
     if op.kind == "resize":  # sample positions are computed in the tensor's own precision
         return floor + 0.5 * max(*op.settings["size"], *_spatial_sizes(call, trace))
     # A plain loop that adds n terms errs by about 0.3 sqrt(n) roundoffs, and each side may be one.
-    return floor + 0.6 * math.sqrt(max(_terms(call, trace) - 1, 0))
+    summing = floor + 0.6 * math.sqrt(max(_terms(call, trace) - 1, 0))
+    return summing * (1 + float(op.settings.get("cancellation", 0)) / 2)
 
 
 def _spatial_sizes(call: Call, trace: Trace) -> tuple[int, ...]:
@@ -121,7 +122,10 @@ def jitter_sizes(calls: Sequence[Call], trace: Trace, unit: float) -> dict[str, 
     """The relative jitter for each value of a step: what its maker or its readers may add."""
     sizes: dict[str, float] = {}
     for call in calls:
-        size = unit * max(allowance(call, trace, unit), 0.5)
+        plain = replace(
+            call, op=call.op.with_settings(cancellation=0)
+        )  # jitter would count it twice
+        size = unit * max(allowance(plain, trace, unit), 0.5)
         for key in (*call.inputs, *call.outputs):
             sizes[key] = max(sizes.get(key, 0.0), size)
     return sizes

@@ -45,12 +45,14 @@ def norm(
     eps_outside: bool = False,
     unbiased: bool = False,
     weight_offset: float = 0.0,
+    cancellation: float = 0.0,
 ) -> Any:
     """`form` is "batch", "layer", "rms", "group" or "instance"; weights are flat, along `axes`.
 
     Layer and RMS norms take their statistics over `axes`. For the others, `axes` is the channel
     axis alone. With `running`, `mean` and `var` stand in for the statistics. `momentum` is the
-    new batch's share of a running statistic.
+    new batch's share of a running statistic. Where a framework takes the variance as
+    E[x^2] - E[x]^2, `cancellation` is the largest mean^2 / variance, which multiplies its rounding.
     """
     along = [n if axis in [a % x.ndim for a in axes] else 1 for axis, n in enumerate(x.shape)]
     if running and mean is not None and var is not None:

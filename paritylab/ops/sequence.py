@@ -32,7 +32,8 @@ def rnn(
     `weight` is [D, gates * H, in], `recurrent` [D, gates * H, H] and the biases [D, gates * H].
     Gates are in the order input, forget, cell, output; or reset, update, new. `initial` is h and,
     for an LSTM, c. `mask` is [N, T], true where a step counts. `returns` names the outputs:
-    "sequence", "last" [N, D * H], "h" and "c" [D, N, H], or one direction's "h0", "c1" and so on.
+    "sequence" and "cells" (h and c at every step), "last" [N, D * H], "h" and "c" [D, N, H], or
+    one direction's "h0", "c1" and so on.
     """
     steps = x if time_major else x.swapaxes(0, 1)
     count, width = steps.shape[1], recurrent.shape[-1]
@@ -63,19 +64,19 @@ def rnn(
     for d, reverse in enumerate(backward):
         fed = steps @ weight[d].T + (0 if bias is None else bias[d])
         h, c = start[:, d]
-        sequence = np.zeros((len(steps), count, width), x.dtype)
+        sequence = np.zeros((len(steps), 2, count, width), x.dtype)
         for t in reversed(range(len(steps))) if reverse else range(len(steps)):
             counts = True if mask is None else mask[:, t, None].astype(bool)
             h, c = (
                 np.where(counts, new, old) for new, old in zip(advance(fed[t], h, c, d), (h, c))
             )
-            sequence[t] = h * counts if zero_masked else h
+            sequence[t] = h * counts if zero_masked else h, c
         sequences.append(sequence[::-1] if reverse and not flip_back else sequence)
         found[f"h{d}"], found[f"c{d}"] = h, c
     for name in "hc":
         found[name] = np.stack([found[f"{name}{d}"] for d in range(len(backward))])
-    joined = np.concatenate(sequences, -1)
-    found["sequence"] = joined if time_major else joined.swapaxes(0, 1)
+    for name, joined in zip(("sequence", "cells"), np.concatenate(sequences, -1).swapaxes(0, 1)):
+        found[name] = joined if time_major else joined.swapaxes(0, 1)
     found["last"] = np.concatenate(list(found["h"]), -1)
     return tuple(found[name] for name in returns)
 

@@ -46,6 +46,7 @@ class Finding:
     phase: str = "forward"
     further: tuple["Finding", ...] = ()  # more causes in the same layer
     reason: str = ""  # why the user accepts this difference
+    ranks: tuple[int, ...] = ()  # of a recording by several processes, those that differ
     picture: Picture | None = field(default=None, compare=False, repr=False)
 
     @property

@@ -26,6 +26,7 @@ class TorchSide(Side):
     model: Any
     function: Callable[..., Any] | None = None  # called instead of the model, whose layers it uses
     first_input: InputSpec | None = None
+    capture = Capture
 
     def __post_init__(self) -> None:
         self.tensors: TorchTensors = TorchTensors()
@@ -80,7 +81,7 @@ class TorchSide(Side):
         if kwargs and not args and len(names) == 1 and not takes_any and names[0] not in kwargs:
             args, kwargs = (kwargs,), {}
         self.tensors.in_place = False
-        with Capture(self.model, tape, self.tensors).running():
+        with self.capture(self.model, tape, self.tensors).running():
             return (self.function or self.model)(*args, **kwargs)
 
     def _parameters(self) -> tuple[list[str], list[str], bool]:
@@ -117,6 +118,15 @@ def _guess_input(model: Any) -> InputSpec:
 
 
 def wrap(model: Any) -> TorchSide:
+    side = _plain(model)
+    if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
+        return side
+    from paritylab_adapters.torch.distributed import spanning  # which builds on this module
+
+    return spanning(side)
+
+
+def _plain(model: Any) -> TorchSide:
     if isinstance(model, torch.nn.Module):
         return TorchSide(model)
     found = {name: m for name, m in referenced(model).items() if isinstance(m, torch.nn.Module)}

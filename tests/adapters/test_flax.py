@@ -106,6 +106,13 @@ def test_jax_is_left_unpatched_even_when_the_model_fails(tmp_path):
     assert not jax.config.jax_disable_jit
 
 
+def test_the_rounding_of_the_fast_variance_is_no_fault_but_a_wrong_eps_is():
+    port, x = nnx.LayerNorm(64, rngs=nnx.Rngs(0)), normal(2, 64) + 30
+    right, wrong = (torch.nn.Sequential(torch.nn.LayerNorm(64, eps)) for eps in (1e-6, 0.1))
+    assert paritylab.diff(right, port, x).verdict == "match"
+    assert faults(paritylab.diff(wrong, port, x)) == [("0", "norm-eps", True)]
+
+
 def test_the_default_gelu_is_proven_to_be_the_tanh_form():
     def port(x):
         return jax.nn.gelu(x @ np.eye(3, dtype="f"))

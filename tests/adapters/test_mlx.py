@@ -2,6 +2,7 @@ import mlx.core as mx
 import mlx.nn as nn
 import numpy as np
 import pytest
+import torch
 
 import paritylab
 from adapters_models import (
@@ -134,3 +135,30 @@ def test_layers_and_functions_are_described_as_they_compute(model, expected, tmp
     trace = record(model, tmp_path, IMAGE_LAST)
     assert kinds(trace) == expected
     assert_ops_reproduce(trace)
+
+
+@pytest.mark.parametrize("name", ["RNN", "GRU", "LSTM"])
+def test_a_recurrent_layer_with_torchs_weights_matches(name, tmp_path):
+    torch.manual_seed(0)
+    x, theirs, ours = (
+        normal(2, 4, 3),
+        getattr(torch.nn, name)(3, 2, batch_first=True),
+        getattr(nn, name)(3, 2),
+    )
+
+    def reference(x):
+        return theirs(x)[0]
+
+    def port(x):
+        return ours(x)[0] if name == "LSTM" else ours(x)
+
+    trace = record(port, tmp_path, x)
+    assert kinds(trace) == ["rnn"]
+    assert_ops_reproduce(trace)
+    if name == "GRU":  # MLX keeps only the new gate's recurrent bias apart
+        w, u, b, c = (weight.detach().numpy() for weight in theirs.parameters())
+        ours.update({"Wx": mx.array(w), "Wh": mx.array(u), "bhn": mx.array(c[4:])})
+        ours.b = mx.array(b + np.pad(c[:4], (0, 2)))
+    else:
+        paritylab.copy_weights(reference, port, x)
+    assert paritylab.diff(reference, port, x).verdict == "match"

@@ -1,14 +1,8 @@
 """How to write a fix in Flax."""
 
 from paritylab.graph import Op
+from paritylab_adapters.eager.wording import norm_with_eps
 
-_NORMS = {
-    "batch": "Batch",
-    "layer": "Layer",
-    "rms": "RMS",
-    "group": "Group",
-    "instance": "Instance",
-}
 _FUNCTIONS = {
     "gelu": "jax.nn.gelu(x, approximate=False)",
     "gelu_tanh": "jax.nn.gelu(x, approximate=True)",
@@ -33,9 +27,7 @@ def fix(cause: str, wanted: Op, found: Op) -> str | None:
         case "padding" | "pad-value" | "pool-count" | "stride" | "dilation", "conv" | "pool":
             return _window(cause, wanted)
         case "norm-eps", "norm":
-            return f"{_NORMS[settings['form']]}Norm(epsilon={settings['eps']:g})".replace(
-                "e-0", "e-"
-            )
+            return norm_with_eps(wanted, "{}Norm(epsilon={})")
         case "train-mode", "norm":
             return f"BatchNorm(use_running_average={bool(settings.get('running'))})"
         case "train-mode", "dropout":

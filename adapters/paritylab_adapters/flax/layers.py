@@ -11,6 +11,7 @@ import numpy as np
 from flax import linen, nnx
 
 from paritylab.graph import Op
+from paritylab.ops.layers import moments
 from paritylab_adapters.eager.describe import (
     Described,
     Describer,
@@ -97,10 +98,25 @@ def _embedding(module: Any, out: Any, inputs: Any, **_: Any) -> Described:
     return weighted("embedding", inputs, {}, weight=_variable(module, "embedding"))
 
 
+def _cancellation(module: Any, x: Any, settings: dict[str, Any]) -> float:
+    """By default Flax takes the variance as E[x²] - E[x]², which loses digits to a large mean."""
+    if not module.use_fast_variance or settings["form"] == "rms" or settings.get("running"):
+        return 0.0
+    values = np.asarray(x, np.float64)
+    with np.errstate(all="ignore"):
+        centred, variance = moments(
+            values, settings["form"], settings["axes"], settings.get("groups", 1)
+        )
+        ratios = np.square(values - centred) / (variance + module.epsilon)
+    return float(ratios.max(initial=0, where=np.isfinite(ratios)))
+
+
 def _norm(module: Any, x: Any, form: str, axes: Any, **settings: Any) -> Described:
     settings |= {"form": form, "axes": axes_of(x, axes), "eps": module.epsilon}
     scale = _flat(module, "scale") if module.use_scale else None
     kept = {n: _flat(module, n, "batch_stats") for n in ("mean", "var") if form == "batch"}
+    if (ratio := _cancellation(module, x, settings)) > 1:
+        settings["cancellation"] = ratio
     return weighted("norm", x, settings, weight=scale, bias=_bias(module), **kept)
 
 

@@ -55,7 +55,7 @@ def _likeness(module: Any) -> Hashable:
     """`nnx.jit` and `nnx.remat` run a copy of a module, which holds the very same arrays."""
     weights = (v.get_raw_value() for v in _variables(module) if isinstance(v, nnx.Param))
     arrays = tuple(map(id, weights))
-    return (type(module), arrays) if arrays else id(module)
+    return (id(type(module)), arrays) if arrays else id(module)
 
 
 def watching_nnx(capture: Capture, modules: Mapping[str, Any]) -> Any:

@@ -1,16 +1,12 @@
-"""Describe MLX's functions and layers as neutral ops. See `eager.describe` for the form.
+"""Describe MLX's functions as neutral ops. See `eager.describe` for the form.
 
 Tensors are channels-last, and kernels are [out, *window, in].
 """
 
 from typing import Any
 
-import mlx.core as mx
 import numpy as np
-from mlx import nn
-from mlx.utils import tree_flatten
 
-from paritylab.graph import Op
 from paritylab_adapters.eager import describe
 from paritylab_adapters.eager.describe import (
     Described,
@@ -23,13 +19,13 @@ from paritylab_adapters.eager.describe import (
 from paritylab_adapters.mlx.tensors import read
 
 
-def _sliding(x: Any, stride: Any, padding: Any, dilation: Any) -> dict[str, Any]:
+def sliding(x: Any, stride: Any, padding: Any, dilation: Any) -> dict[str, Any]:
     rank = x.ndim - 2
     found = {"stride": each(stride, rank), "dilation": each(dilation, rank)}
     return found | {"padding": pairs(padding, rank), "channels_last": True}
 
 
-def _conv(
+def conv(
     out: Any,
     x: Any,
     weight: Any,
@@ -38,11 +34,11 @@ def _conv(
     dilation: Any = 1,
     groups: int = 1,
 ) -> Described:
-    settings = _sliding(x, stride, padding, dilation) | {"groups": groups}
+    settings = sliding(x, stride, padding, dilation) | {"groups": groups}
     return weighted("conv", x, settings, weight=np.moveaxis(read(weight), -1, 1))
 
 
-def _conv_transpose(
+def conv_transpose(
     out: Any,
     x: Any,
     weight: Any,
@@ -51,7 +47,7 @@ def _conv_transpose(
     dilation: Any = 1,
     output_padding: Any = 0,
 ) -> Described:
-    settings = _sliding(x, stride, padding, dilation)
+    settings = sliding(x, stride, padding, dilation)
     cuts = zip(settings["padding"], each(output_padding, x.ndim - 2))
     settings["padding"] = tuple((before, after - extra) for (before, after), extra in cuts)
     return weighted("conv_transpose", x, settings, weight=np.moveaxis(read(weight), -1, 0))
@@ -62,7 +58,7 @@ def _addmm(out: Any, bias: Any, x: Any, weight: Any) -> Described:
     return weighted("dense", x, {}, weight=read(weight).T, bias=bias) if fits else None
 
 
-def _norm(
+def norm(
     form: str, x: Any, eps: float, weight: Any, bias: Any = None, **settings: Any
 ) -> Described:
     settings |= {"form": form, "axes": (x.ndim - 1,), "eps": eps}
@@ -101,8 +97,8 @@ FUNCTIONS: dict[str, Describer] = {
     **{name: describe.arithmetic(name) for name in (*_BINARY, "maximum", "minimum")},
     **{f"r{name}": describe.arithmetic(name, reverse=True) for name in _BINARY},
     **{name: describe.reduce(name) for name in ("mean", "sum", "max", "min")},
-    **{f"conv{rank}d": _conv for rank in (1, 2, 3)},
-    **{f"conv_transpose{rank}d": _conv_transpose for rank in (1, 2, 3)},
+    **{f"conv{rank}d": conv for rank in (1, 2, 3)},
+    **{f"conv_transpose{rank}d": conv_transpose for rank in (1, 2, 3)},
     **dict.fromkeys(("astype", "contiguous", "stop_gradient"), describe.cast),
     **dict.fromkeys(
         ("broadcast_to", "expand_dims", "flatten", "reshape", "squeeze", "unflatten"),
@@ -114,12 +110,12 @@ FUNCTIONS: dict[str, Describer] = {
     "clip": describe.clip,
     "concat": describe.concat,
     "getitem": describe.index,
-    "layer_norm": lambda out, x, weight, bias, eps: _norm("layer", x, eps, weight, bias),
+    "layer_norm": lambda out, x, weight, bias, eps: norm("layer", x, eps, weight, bias),
     "matmul": describe.matmul,
     "moveaxis": _moveaxis,
     "neg": activation("neg"),
     "pad": describe.pad,
-    "rms_norm": lambda out, x, weight, eps: _norm("rms", x, eps, weight),
+    "rms_norm": lambda out, x, weight, eps: norm("rms", x, eps, weight),
     "scaled_dot_product_attention": _attention,
     "sigmoid": activation("sigmoid"),
     "softmax": describe.softmax(log=False, usual_axis=None),
@@ -139,82 +135,4 @@ ACTIVATIONS: dict[str, Describer] = {
     "leaky_relu": activation("leaky_relu", "negative_slope", slope=0.01),
     "log_softmax": describe.softmax(log=True),
     "prelu": lambda out, x, alpha: weighted("activation", x, {"function": "prelu"}, weight=alpha),
-}
-
-
-def _convolving(function: Describer, *settings: str) -> Describer:
-    def described(layer: Any, out: Any, x: Any) -> Described:
-        names = ("stride", "padding", "dilation", *settings)
-        given = {name: getattr(layer, name) for name in names if hasattr(layer, name)}
-        found = function(out, x, layer.weight, **given)
-        return found and (found[0].with_weights(bias=layer.get("bias")), found[1])
-
-    return described
-
-
-def _channel_norm(form: str, layer: Any, x: Any, **settings: Any) -> Described:
-    return _norm(form, x, layer.eps, layer.get("weight"), layer.get("bias"), **settings)
-
-
-def _batch_norm(layer: Any, out: Any, x: Any) -> Described:
-    running = layer.track_running_stats and not layer.training
-    found = _channel_norm("batch", layer, x, running=running, momentum=layer.momentum)
-    kept = {name: layer.get(f"running_{name}") for name in ("mean", "var")}
-    return found and (found[0].with_weights(**kept), found[1])
-
-
-def _group_norm(layer: Any, out: Any, x: Any) -> Described:
-    if not layer.pytorch_compatible and layer.num_groups not in (1, layer.dims):
-        return _whole(layer, out, x)  # its groups are interleaved
-    return _channel_norm("group", layer, x, groups=layer.num_groups)
-
-
-def _pool(function: str) -> Describer:
-    def described(layer: Any, out: Any, x: Any) -> Described:
-        settings = _sliding(x, layer._stride, layer._padding, 1)
-        settings |= {"function": function, "window": tuple(layer._kernel_size)}
-        return Op("pool", settings | {"pad_value": 0.0 if function == "mean" else None}), [x]
-
-    return described
-
-
-def _upsample(layer: Any, out: Any, x: Any) -> Described:
-    scales = np.broadcast_to(layer.scale_factor, x.ndim - 2)
-    if (scales % 1).any() or getattr(
-        layer, "antialias", False
-    ):  # MLX places such samples its own way
-        return _whole(layer, out, x)
-    grid = (
-        "origin" if layer.mode == "nearest" else "corners" if layer.align_corners else "half_pixel"
-    )
-    settings = {"size": out.shape[1:-1], "kernel": layer.mode, "grid": grid, "channels_last": True}
-    return Op("resize", settings), [x]
-
-
-def _dropout(layer: Any, out: Any, x: Any) -> Described:
-    rate = round(1 - layer._p_1, 12)
-    return Op("dropout", {"rate": rate, "active": bool(rate) and layer.training}), [x]
-
-
-def _whole(layer: Any, out: Any, *args: Any, **kwargs: Any) -> Described:
-    inputs = [x for x in (*args, *kwargs.values()) if isinstance(x, mx.array)]
-    return describe.whole(layer, dict(tree_flatten(layer.parameters())).values(), inputs)
-
-
-def _each_rank(name: str, describer: Describer) -> dict[type, Describer]:
-    return {getattr(nn, f"{name}{rank}d"): describer for rank in (1, 2, 3)}
-
-
-LAYERS: dict[type, Describer] = {
-    **_each_rank("AvgPool", _pool("mean")),
-    **_each_rank("Conv", _convolving(_conv, "groups")),
-    **_each_rank("ConvTranspose", _convolving(_conv_transpose, "output_padding")),
-    **_each_rank("MaxPool", _pool("max")),
-    **dict.fromkeys((nn.Dropout, nn.Dropout2d, nn.Dropout3d), _dropout),
-    **dict.fromkeys((nn.GRU, nn.LSTM, nn.RNN), _whole),
-    nn.BatchNorm: _batch_norm,
-    nn.Embedding: lambda layer, out, x: weighted("embedding", x, {}, weight=layer.weight),
-    nn.GroupNorm: _group_norm,
-    nn.InstanceNorm: lambda layer, out, x: _channel_norm("instance", layer, x),
-    nn.Upsample: _upsample,
 }

@@ -1,14 +1,8 @@
 """How to write a fix in MLX."""
 
 from paritylab.graph import Op
+from paritylab_adapters.eager.wording import norm_with_eps
 
-_NORMS = {
-    "batch": "Batch",
-    "layer": "Layer",
-    "rms": "RMS",
-    "group": "Group",
-    "instance": "Instance",
-}
 _FUNCTIONS = {
     "gelu_quick": "gelu_fast_approx",
     "gelu_tanh": "gelu_approx",
@@ -23,9 +17,7 @@ def fix(cause: str, wanted: Op, found: Op) -> str | None:
     settings = wanted.settings
     match cause, wanted.kind:
         case "norm-eps", "norm":
-            return f"nn.{_NORMS[settings['form']]}Norm(..., eps={settings['eps']:g})".replace(
-                "e-0", "e-"
-            )
+            return norm_with_eps(wanted, "nn.{}Norm(..., eps={})")
         case "train-mode", _ if settings.get("running") or settings.get("active") is False:
             return "model.eval()"
         case "activation", "activation" if settings["function"] == "leaky_relu":

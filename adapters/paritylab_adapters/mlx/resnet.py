@@ -24,7 +24,7 @@ from paritylab_adapters.resnet.support import pads_itself, refuse_other_mistakes
 class Chain(nn.Module):
     def __init__(self, parts: Sequence[Layer | Block]) -> None:
         super().__init__()
-        vars(self)["parts"] = parts  # as an attribute, MLX would search it for parameters
+        self.__dict__["parts"] = parts  # as an attribute, MLX would search it for parameters
         for part in parts:
             if (
                 module := Chain(part.parts) if isinstance(part, Block) else _layer(part.op)

@@ -13,7 +13,7 @@ from paritylab.tape import Tape
 from paritylab_adapters.eager.modules import modules_of, restoring, watching_modules
 from paritylab_adapters.eager.side import arguments, guess_input, profile_of
 from paritylab_adapters.mlx.capture import MlxCapture
-from paritylab_adapters.mlx.describe import LAYERS
+from paritylab_adapters.mlx.layers import LAYERS
 from paritylab_adapters.mlx.tensors import MlxTensors, to_mlx
 
 TENSORS = MlxTensors()

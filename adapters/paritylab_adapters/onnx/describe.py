@@ -43,7 +43,7 @@ def _conv_transpose(
 ) -> Described:
     if "output_shape" in given or given.get("auto_pad", "").startswith("SAME"):
         return None
-    settings = _sliding(x, weight.shape[2:], given) | {"groups": group}
+    settings: dict[str, Any] = _sliding(x, weight.shape[2:], given) | {"groups": group}
     extra = each(given.get("output_padding", 0), x.ndim - 2)
     settings["padding"] = tuple((lo, hi - n) for (lo, hi), n in zip(settings["padding"], extra))
     return weighted("conv_transpose", x, settings, weight=weight, bias=bias)

@@ -1,14 +1,8 @@
 """How to write a fix as the attributes of an ONNX node."""
 
 from paritylab.graph import Op
+from paritylab_adapters.eager.wording import norm_with_eps
 
-_NORMS = {
-    "batch": "Batch",
-    "layer": "Layer",
-    "rms": "RMS",
-    "group": "Group",
-    "instance": "Instance",
-}
 _FUNCTIONS = {
     "gelu": 'Gelu(approximate="none")',
     "gelu_tanh": 'Gelu(approximate="tanh")',
@@ -23,8 +17,7 @@ def fix(cause: str, wanted: Op, found: Op) -> str | None:
     settings = wanted.settings
     match cause, wanted.kind:
         case "norm-eps", "norm":
-            node = f"{_NORMS[settings['form']]}Normalization"
-            return f"{node}(epsilon={settings['eps']:g})".replace("e-0", "e-")
+            return norm_with_eps(wanted, "{}Normalization(epsilon={})")
         case "train-mode", _ if settings.get("running") or settings.get("active") is False:
             return "model.eval() before the export"
         case "activation", "activation" if settings["function"] in ("leaky_relu", "hard_sigmoid"):

@@ -60,6 +60,8 @@ class _Builder:
             else:
                 given["pads"] = np.transpose(settings["padding"]).ravel().tolist()
         if op.kind == "norm":
+            no_bias = np.zeros(op.weights["mean"].shape, np.float32)  # the operator needs one
+            op = op.with_weights(bias=op.weights.get("bias", no_bias))
             given = {"epsilon": settings["eps"], "momentum": 1 - settings["momentum"]}
         roles = (role for role in KEYS if role in op.weights)
         weights = [self._constant(op.weights[role], f"{layer.name}.{KEYS[role]}") for role in roles]
@@ -90,7 +92,7 @@ def build(blueprint: Blueprint) -> OnnxSide:
     builder = _Builder()
     result = trace_through(blueprint.parts, "image", builder.apply, builder.in_block)
     image = helper.make_tensor_value_info("image", TensorProto.FLOAT, ["N", 3, "H", "W"])
-    logits = helper.make_tensor_value_info(result, TensorProto.FLOAT, ["N", None])
+    logits = helper.make_tensor_value_info(result, TensorProto.FLOAT, None)
     graph = helper.make_graph(builder.nodes, blueprint.model, [image], [logits], builder.weights)
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=10)
     return OnnxSide(model, first_input=input_spec("NCHW"))

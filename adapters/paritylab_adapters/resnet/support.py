@@ -4,11 +4,22 @@ from paritylab.errors import ParityError
 from paritylab.graph import Op
 from paritylab_adapters.resnet.blueprint import Blueprint, describe
 
-_FREE = {"dilation", "eps", "pad_mode", "pad_value", "padding", "same", "shape", "stride", "window"}
+_FREE = {
+    "dilation",
+    "eps",
+    "momentum",
+    "pad_mode",
+    "pad_value",
+    "padding",
+    "same",
+    "shape",
+    "stride",
+    "window",
+}
 
 
 def refuse_other_mistakes(blueprint: Blueprint, framework: str, pad_modes: tuple[str, ...]) -> None:
-    """Windows, eps, weights and wiring may differ from the real model's; nothing else may."""
+    """Windows, eps, momentum, weights and wiring may differ from the real model's; nothing else may."""
 
     def fixed(op: Op) -> tuple[str, dict[str, object]]:
         free = _FREE - {"dilation"} if op.kind == "pool" else _FREE

@@ -66,6 +66,7 @@ def doubled(x):
 doubled.defvjp(lambda x: (x, None), lambda _, gradient: (2 * gradient,))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("momentum", "faults"), [(0.9, []), (0.1, [("bn2", "bn-momentum", True)])])
 def test_a_linen_port_is_judged_in_training(momentum, faults):
     report = paritylab.diff(Net(), linen_net(momentum), IMAGES, train=True)

@@ -90,6 +90,10 @@ def diff(
     from paritylab.recording import hosting, parse_sides
     from paritylab.sides.specs import Setup
 
+    if in_turn and (train or decode or copy_weights or watch):
+        raise ParityError(
+            "--train, --decode, --copy-weights and --watch need both sides at once. Leave out --in-turn."
+        )
     config = load_config(Path.cwd())
 
     def with_tables(options: Options) -> Options:

@@ -11,6 +11,8 @@ from paritylab.arrays import Array, Shape, is_float
 from paritylab.diagnose.case import Case, Step
 from paritylab.diagnose.causes.activations import activation
 from paritylab.diagnose.causes.norms import formulas, norm_eps
+from paritylab.diagnose.causes.structure import times
+from paritylab.diagnose.fitting import tidy
 from paritylab.diagnose.steps import NOTHING, starts
 from paritylab.graph import Call, Op
 from paritylab.judge.measure import measure
@@ -52,6 +54,11 @@ def _as_one(case: Case, calls: Sequence[Call], others: Sequence[Call]) -> Call |
     vectors = [weight.reshape(-1) for weight in constants if weight.size > 1]
     # To ask what we do is to diagnose a case in which "their" result is our own.
     question = replace(case, their_step=(), observed=(), key=end.outputs[0], ours=x, theirs=y)
+    wide = x.astype(np.float64)
+    factor = tidy(float(np.vdot(wide, y.astype(np.float64)) / (np.vdot(wide, wide) or 1)), 0.0)[0]
+    # On a single row a norm is just a factor too, so a factor is the safer account.
+    if case.budget.allows(measure(wide * factor, y)) and not vectors:
+        return replace(merged, op=times(factor)) if factor else None
     best, least = None, measure(x, y).error / 100
     for step in _candidates(question, merged, vectors):
         gap = question.gap(question.replay(step))

@@ -22,7 +22,7 @@ def _limit(dtype: np.dtype[np.generic]) -> float:
         return float(np.finfo(dtype.name).max)
     import ml_dtypes  # slow to import, so only for the types that it adds
 
-    return float(ml_dtypes.finfo(dtype).max) if is_float(dtype) else np.inf
+    return float(ml_dtypes.finfo(dtype).max) if is_float(dtype) else np.inf  # type: ignore[no-untyped-call]
 
 
 def _peak(array: Array) -> float:

@@ -47,7 +47,7 @@ def _places(wrong: Array, layout: str) -> Iterator[str]:
     if count == 1 < wrong.size:
         yield f"in one element, at {np.argwhere(wrong)[0].tolist()} of {list(wrong.shape)}"
     spatial = [axis for axis, letter in enumerate(layout) if letter in "DHW"]
-    hit = [rows(wrong, [axis]).any(1) for axis in range(wrong.ndim)]
+    hit = [np.asarray(rows(wrong, [axis]).any(1)) for axis in range(wrong.ndim)]
     found = []
     if len(spatial) == 1 and not (along := hit[spatial[0]])[0] and along[-1] and along.sum() > 1:
         found.append(f"at late positions, from {along.argmax()} of {along.size} on")

@@ -110,13 +110,18 @@ def _diagnose(whole: Case, outcome: Outcome) -> Finding:
         return _unknown(whole)
     case = narrowed(whole)
     mirror = mirrored(case)
+    broken = overflow(case, mirror)
+    if broken and broken.confirmed:
+        return replace(broken, picture=picture(case))
     views = [identified(view) for view in (case, mirror) if view]
     if mirror:
         views = [replace(a, their_step=b.step) for a, b in zip(views, views[::-1])]
-    views[0] = beside_noise(views[0])
     proof = prove(views, outcome.familiar)
-    if not proof:
-        return overflow(case, mirror) or _unknown(case)
+    if not proof and (noisy := beside_noise(views[0])) is not views[0]:
+        views = [noisy]
+        proof = prove(views, outcome.familiar)
+    if not proof or (broken and any(guess.loose for guess in proof.guesses)):
+        return replace(broken, picture=picture(case)) if broken else _unknown(case)
     return _record(proof, views[0], key, outcome)
 
 

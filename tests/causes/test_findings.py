@@ -186,6 +186,16 @@ def test_preprocessing_is_found_through_the_first_layer_of_a_dump(change, tmp_pa
         assert summary(report) == [("input", "preprocessing")]
 
 
+def test_channels_in_any_order_are_preprocessing():
+    model, x = chain(), sample_input(IMAGE)
+    (fault,) = paritylab.diff(model, model, x, x[:, [1, 2, 3, 0]] * 2).faults
+    assert (fault.layer, fault.b) == (
+        "input",
+        "(x with its channels in the order [1, 2, 3, 0]) * 2",
+    )
+    assert "in the order [3, 0, 1, 2]) * 0.5" in fault.fix
+
+
 def test_a_nan_that_no_range_explains_is_not_confirmed(tmp_path):
     (fault,) = diff("B", nn.ReLU(), Apply(lambda x: x.log()), tmp_path).faults
     assert (fault.cause, fault.confirmed) == ("overflow", False)

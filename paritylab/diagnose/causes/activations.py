@@ -93,7 +93,8 @@ def _extra(case: Case) -> Iterator[Guess]:
             _options(case, key, build, None) if key == case.key else [(_function("relu"), False)]
         )
         for op, loose in found if is_float(case.value(key).dtype) else ():
-            values, clauses = zip(function_of(NOTHING), function_of(op))
+            (none, lacks), (value, applies) = function_of(NOTHING), function_of(op)
+            values, clauses = (none, value), (lacks, applies)
             call, step = maker(case.trace, key), build(op)
             yield Guess("activation", call, step, values, clauses, ops=(NOTHING, op), loose=loose)
 

@@ -1,24 +1,25 @@
 """An input that is prepared differently: another channel order, range, mean or deviation."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
 from paritylab.arrays import Array, is_float
 from paritylab.diagnose.case import Case, Guess, Step
-from paritylab.diagnose.fitting import EVIDENCE, number, tidy
+from paritylab.diagnose.fitting import EVIDENCE, number, rows, tidy
 from paritylab.diagnose.steps import PRODUCTS, inserted, starts
-from paritylab.graph import Op
+from paritylab.graph import Call, Op
 from paritylab.ops import computable
 
 _MOST_CHANNELS = 16
 _SAMPLES = 20_000
 
 
-def _is_affine(op: Op) -> bool:
-    constant = op.kind == "arithmetic" and "operand" in op.weights
-    linear = op.kind in (*PRODUCTS, "pad", "input") or bool(op.settings.get("running"))
-    return op.only_moves or constant or linear
+def _may_be_affine(call: Call) -> bool:
+    op = call.op
+    linear = op.kind in (*PRODUCTS, "arithmetic", "pad") or bool(op.settings.get("running"))
+    return op.only_moves or linear or not call.inputs
 
 
 def _reads_input(case: Case) -> str | None:
@@ -27,7 +28,7 @@ def _reads_input(case: Case) -> str | None:
     sources = sources or [case.key]
     before = case.trace.segment(sources[0], (), most=8)
     untouched = all(call.op.only_moves or call.op.kind == "input" for call in before)
-    usable = all(_is_affine(call.op) for call in case.step) and len(sources) == 1
+    usable = all(_may_be_affine(call) for call in case.step) and len(sources) == 1
     return sources[0] if untouched and usable and is_float(case.value(sources[0]).dtype) else None
 
 
@@ -44,36 +45,80 @@ def preprocessing(case: Case) -> Iterator[Guess]:
     shape, axis = case.shape(key), case.channel_axis(key)
     if not case.trace.values[key].layout and len(shape) > 2 and shape[1] < shape[-1]:
         axis = 1
-    for count in dict.fromkeys([1, shape[axis] if shape[axis] <= _MOST_CHANNELS else 1]):
-        for reverse in (False, True) if shape[axis] == 3 else (False,):
-            if found := _fitted(case, key, axis, count, reverse):
-                yield _guess(case, key, axis, reverse, *found)
+    few = shape[axis] <= _MOST_CHANNELS
+    for count in dict.fromkeys([1, shape[axis] if few else 1]):
+        for order in _orders(case, key, axis) if few else [()]:
+            if found := _fitted(case, key, axis, count, order):
+                yield _guess(case, key, axis, found)
 
 
-def _mapped(case: Case, key: str, axis: int, reverse: bool, gain: Array, offset: Array) -> Step:
-    along = (-1,) + (1,) * (case.value(key).ndim - 1 - axis)
-    index = (*[(None, None, None)] * axis, (None, None, -1 if reverse else 1))
-    ops = [
-        Op("slice", {"index": index}),
-        Op("arithmetic", {"function": "mul"}, {"operand": gain.reshape(along)}),
-        Op("arithmetic", {"function": "add"}, {"operand": offset.reshape(along)}),
-    ]
+@dataclass(frozen=True)
+class _Map:
+    """`x[order] * gain + offset` along the channels; one gain and offset may serve them all."""
+
+    order: tuple[int, ...]  # empty if unchanged
+    gain: Array
+    offset: Array
+
+    def inverse(self) -> "_Map":
+        order = tuple(np.argsort(self.order).tolist())
+        back = list(order) if order and len(self.gain) > 1 else slice(None)
+        numbers = (1 / self.gain, -self.offset / self.gain)
+        return _Map(order, *(np.array([tidy(v, 0.0)[0] for v in each[back]]) for each in numbers))
+
+    def __str__(self) -> str:
+        def numbers(values: Array) -> str:
+            listed = ", ".join(map(number, values))
+            return number(values[0]) if len(set(values)) == 1 else f"[{listed}]"
+
+        terms = f" * {numbers(self.gain)}" * bool((self.gain != 1).any())
+        terms += f" + {numbers(self.offset)}" * bool(self.offset.any())
+        if not self.order:
+            return "x" + terms
+        how = (
+            "reversed (RGB against BGR)"
+            if self.order == (2, 1, 0)
+            else f"in the order {list(self.order)}"
+        )
+        return f"(x with its channels {how}){terms}" if terms else f"x with its channels {how}"
+
+
+def _orders(case: Case, key: str, axis: int) -> list[tuple[int, ...]]:
+    """As they are, reversed, and each matched to the one that it follows most closely."""
+    x = case.value(key)
+    plain = tuple(range(x.shape[axis]))
+    found = [plain[::-1]]
+    if x.shape == case.theirs.shape and len(plain) > 2:
+        with np.errstate(all="ignore"):
+            both = np.corrcoef(rows(case.theirs, [axis]), rows(x, [axis]))
+        found.append(tuple(np.abs(both[: len(plain), len(plain) :]).argmax(1).tolist()))
+    return [(), *(o for o in dict.fromkeys(found) if o != plain and tuple(sorted(o)) == plain)]
+
+
+def _mapped(case: Case, key: str, axis: int, change: _Map) -> Step:
+    rank = case.value(key).ndim
+    along = (-1,) + (1,) * (rank - 1 - axis)
+    swap = Op(
+        "transpose", {"order": (*range(axis), rank - 1, *range(axis + 1, rank - 1), axis)[:rank]}
+    )
+    pick = Op("dense", {}, {"weight": np.eye(len(change.order))[list(change.order)]})
+    ops = [swap, pick, swap] if change.order else []
+    ops.append(Op("arithmetic", {"function": "mul"}, {"operand": change.gain.reshape(along)}))
+    ops.append(Op("arithmetic", {"function": "add"}, {"operand": change.offset.reshape(along)}))
     step = case.step
     for op in ops:
         step = inserted(step, key, op)
     return step
 
 
-def _fitted(
-    case: Case, key: str, axis: int, count: int, reverse: bool
-) -> tuple[Array, Array] | None:
+def _fitted(case: Case, key: str, axis: int, count: int, order: tuple[int, ...]) -> _Map | None:
     """The step is affine, so its result is a sum of what each gain and each offset adds."""
     if case.theirs.size < 2 * count * EVIDENCE:
         return None
     kept = slice(None, None, case.theirs.size // _SAMPLES | 1)
     columns = []
     for numbers in np.vstack([np.zeros(2 * count), np.eye(2 * count)]):
-        step = _mapped(case, key, axis, reverse, numbers[:count], numbers[count:])
+        step = _mapped(case, key, axis, _Map(order, numbers[:count], numbers[count:]))
         if (lack := case.residual(case.trial(step, exact=True))) is None:
             return None
         columns.append(lack.ravel()[kept])
@@ -83,33 +128,18 @@ def _fitted(
     plays = left / np.maximum(np.linalg.norm(basis, axis=0), 1e-30)
     tidied = np.array([tidy(float(value), float(play))[0] for value, play in zip(solved, plays)])
     # Losing a channel is no way of preparing an input.
-    return (tidied[:count], tidied[count:]) if tidied[:count].all() else None
+    return _Map(order, tidied[:count], tidied[count:]) if tidied[:count].all() else None
 
 
-def _formula(reverse: bool, gain: Array, offset: Array) -> str:
-    def numbers(values: Array) -> str:
-        return number(values[0]) if len(set(values)) == 1 else f"[{', '.join(map(number, values))}]"
-
-    text = "x with its channels reversed (RGB against BGR)" if reverse else "x"
-    terms = f" * {numbers(gain)}" * bool((gain != 1).any()) + f" + {numbers(offset)}" * bool(
-        offset.any()
-    )
-    return f"({text}){terms}" if reverse and terms else text + terms
-
-
-def _guess(case: Case, key: str, axis: int, reverse: bool, gain: Array, offset: Array) -> Guess:
-    order = slice(None, None, -1 if reverse else 1)
-    there = _formula(reverse, gain, offset)
-    inverse = [
-        np.array([tidy(v, 0.0)[0] for v in each[order]]) for each in (1 / gain, -offset / gain)
-    ]
-    back = _formula(reverse, *inverse)
-    # x is always the input as A sees it.
-    ours_is_a = case.isolation.plan.ours_is_a
-    values = ("x", there) if ours_is_a else (back, "x")
+def _guess(case: Case, key: str, axis: int, change: _Map) -> Guess:
+    # In the values, x is the input as A sees it.
+    a_to_b = change if case.isolation.plan.ours_is_a else change.inverse()
+    values = ("x", str(a_to_b))[:: 1 if a_to_b is change else -1]
     clauses = f"works on {values[0]}", f"works on {values[1]}"
-    fix = f"Prepare B's input as A's is: where B now has x, give it {back if ours_is_a else there}."
-    call = case.trace.segment(key, ())[0]
-    step = _mapped(case, key, axis, reverse, gain, offset)
+    back = change.inverse() if a_to_b is change else change
+    fix = f"Prepare B's input as A's is: where B now has x, give it {back}."
+    call, step = case.trace.segment(key, ())[0], _mapped(case, key, axis, change)
     direct = not any(each.op.kind in PRODUCTS for each in case.step)
-    return Guess("preprocessing", call, step, values, clauses, direct, fix=(fix, fix))
+    return Guess(
+        "preprocessing", call, step, (values[0], values[1]), clauses, direct, fix=(fix, fix)
+    )

@@ -109,7 +109,7 @@ def _directions_and_mask(case: Case, call: Call) -> Iterator[Guess]:
 def _reversal(case: Case) -> Iterator[Guess]:
     """A backward pass that the code around the layer flips back on one side only."""
     near = case.trace.segment(case.key, (), most=4)
-    for call in (call for call in near if call.op.kind == "rnn" and case.ours.ndim == 3):
+    for call in [call for call in near if call.op.kind == "rnn" and case.ours.ndim == 3][-1:]:
         before = [(None, None, None)] * (not call.op.settings.get("time_major"))
         step = inserted(case.step, case.key, Op("slice", {"index": (*before, (None, None, -1))}))
         flips = any(not each.op.only_moves or each.op.kind == "slice" for each in case.step)

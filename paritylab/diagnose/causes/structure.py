@@ -27,12 +27,18 @@ def _is_join(call: Call) -> bool:
     return call.op.settings.get("function") == "add" and len(call.inputs) > 1
 
 
+def _adds_constant(case: Case, call: Call) -> bool:
+    makers = (maker(case.trace, key) for key in call.inputs)
+    made_up = any(not each.inputs and each.op.kind != "input" for each in makers)
+    return made_up or len({case.shape(key) for key in call.inputs}) > 1
+
+
 def _could_be_skip(case: Case, key: str) -> bool:
     """An earlier value, at most projected or pooled: no constant, and no term made on the spot."""
     lineage = steps.leading_to(case.step, key)
-    fitting = (*LEARNED, "pool", "adaptive_pool", "pad", "resize")
+    fitting = (*LEARNED, "input", "pool", "adaptive_pool", "pad", "resize")
     plain = all(call.op.only_moves or call.op.kind in fitting for call in lineage)
-    return plain and all(call.inputs for call in lineage) and bool(case.value(key).any())
+    return plain and bool(case.value(key).any())
 
 
 def _earlier(case: Case, key: str) -> list[str]:
@@ -63,7 +69,7 @@ def _skip(
 
 
 def residual(case: Case) -> Iterator[Guess]:
-    joins = [call for call in case.calls("arithmetic") if _is_join(call)]
+    joins = [c for c in case.calls("arithmetic") if _is_join(c) and not _adds_constant(case, c)]
     shown, their_joins = _is_shown(case), sum(map(_is_join, case.their_step))
     for call in joins:
         for index, skip in enumerate(call.inputs):
@@ -86,7 +92,7 @@ def residual(case: Case) -> Iterator[Guess]:
             yield _skip(case, maker(case.trace, key), step, None, other, False)
 
 
-def _times(factor: float) -> Op:
+def times(factor: float) -> Op:
     return Op("arithmetic", {"function": "mul"}, {"operand": np.array(factor)})
 
 
@@ -112,7 +118,7 @@ def _scaled(call: Call, step: Step, ours: float, theirs: float, **marks: bool) -
         f"Multiply B's result here by {number(a / b)}." for a, b in ((theirs, ours), (ours, theirs))
     )
     return Guess(
-        "scale", call, step, (ours, theirs), (first, second), ops=(_times(ours), _times(theirs)),
+        "scale", call, step, (ours, theirs), (first, second), ops=(times(ours), times(theirs)),
         fix=(next(fixes), next(fixes)), **marks,
     )  # fmt: skip
 
@@ -123,15 +129,13 @@ def scale(case: Case) -> Iterator[Guess]:
     for call, factor in ours:
         for other in theirs if len(theirs) >= len(ours) else [1.0] * _is_shown(case):
             if other != factor:
-                yield _scaled(call, case.changed(call, _times(other)), factor, other, visible=True)
+                yield _scaled(call, case.changed(call, times(other)), factor, other, visible=True)
     if not case.guessing:
         return
     for call, factor in ours:
-        for value, loose in fit(
-            case, lambda v, c=call: case.changed(c, _times(v)), factor, 2 * factor
-        ):  # type: ignore[misc]
+        for value, loose in fit(case, partial(_as_factor, case, call), factor, 2 * factor):
             if value:
-                yield _scaled(call, case.changed(call, _times(value)), factor, value, loose=loose)
+                yield _scaled(call, case.changed(call, times(value)), factor, value, loose=loose)
     inner = (call.outputs[0] for call in case.calls(*LEARNED))
     for key in dict.fromkeys([case.key, *starts(case.step)[:2], *inner]):
         build = partial(_with_factor, case, key)
@@ -140,8 +144,12 @@ def scale(case: Case) -> Iterator[Guess]:
                 yield _scaled(maker(case.trace, key), build(value), 1.0, value, loose=loose)
 
 
+def _as_factor(case: Case, call: Call, factor: float) -> Step:
+    return case.changed(call, times(factor))
+
+
 def _with_factor(case: Case, key: str, factor: float) -> Step:
-    return inserted(case.step, key, _times(factor))
+    return inserted(case.step, key, times(factor))
 
 
 def _layer_name(op: Op) -> str | None:
@@ -179,7 +187,9 @@ def _stands_alone(case: Case, call: Call) -> bool:
 def missing_layer(case: Case) -> Iterator[Guess]:
     for call in case.step:
         name = _layer_name(call.op) if call.inputs else None
-        visible = _is_shown(case) and case.partner(call) is None
+        visible = _is_shown(case)
+        if case.partner(call) and call.op.kind not in ("arithmetic", "opaque"):
+            continue
         if call.op.kind == "arithmetic" and not _stands_alone(case, call):
             continue
         if name and (visible or case.guessing):
@@ -211,9 +221,10 @@ def _their_norm(case: Case) -> Iterator[Guess]:
         for form in ("layer", "rms")
         for eps in (1e-5, 1e-6, 1e-3, 1e-12)
     )
+    floor = 1e-3 * float(np.std(case.theirs, dtype=np.float64))
     for bare in (batch, *others) if case.ours.size >= 2 * EVIDENCE * count else ():
         gain, offset = lines(rows(evaluate(bare, [case.ours])[0], axes), rows(case.theirs, axes))
-        if bare is not batch or (widespread(gain - 1, 1e-3) and widespread(offset, 0.0)):
+        if bare is not batch or (widespread(gain - 1, 1e-3) and widespread(offset, floor)):
             op = bare.with_weights(weight=gain, bias=offset)
             yield _extra(case, op, loose=True)
 

@@ -50,7 +50,7 @@ def explain(pair: Pair, report: dict[str, Any]) -> None:
             for s in (pair.a, pair.b)
             if key in s.model.layers
         ]
-        settings = {name: value for name, value in layer.settings.items() if value}
+        settings = {name: value for name, value in layer.settings.items() if value is not None}
         print(
             f"  {key} {layer.kind}{layer.inputs} {layer.shape} {settings}",
             *names,

@@ -100,7 +100,10 @@ class KerasPort(Port):
             built.build((None, len(weights[0])) if layer.kind == "dense" else shape)
             built.set_weights(weights)
             built.trainable = not layer["frozen"]
-        return Part(role, partial(_call, built, training=main and layer["training"]), name)
+        # Keras lets one layer's `training=True` spread to those after it, unless they say otherwise.
+        has_modes = main and (layer["form"] == "batch" or layer.kind == "dropout")
+        mode = {"training": bool(layer["training"])} if has_modes and not self.trains else {}
+        return Part(role, partial(_call, built, **mode), name)
 
     def _identity(self, layer: Layer) -> Iterator[Part]:
         yield from ()
@@ -290,9 +293,8 @@ class KerasPort(Port):
         yield self._part(layer, "main", Custom, attention)
 
 
-def _call(built: Any, *tensors: Any, training: bool | None) -> Any:
-    x = tensors[0] if len(tensors) == 1 else list(tensors)
-    return built(x, training=True) if training else built(x)
+def _call(built: Any, *tensors: Any, **mode: bool) -> Any:
+    return built(tensors[0] if len(tensors) == 1 else list(tensors), **mode)
 
 
 def _keeps_size(layer: Layer) -> bool:

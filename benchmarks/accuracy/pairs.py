@@ -11,7 +11,7 @@ import torch
 
 from benchmarks.accuracy import generate
 from benchmarks.accuracy.description import INPUT, Array, Inexpressible, Layer, Model, pick
-from benchmarks.accuracy.faults import PLANTERS, Mistake
+from benchmarks.accuracy.faults import LINEAR, PLANTERS, Mistake
 from benchmarks.accuracy.keras_port import KerasPort
 from benchmarks.accuracy.port import Port
 from benchmarks.accuracy.torch_port import TorchPort
@@ -80,7 +80,7 @@ def pairs(seed: int) -> Iterator[Pair]:
     precisions = ["float32", "float32"]
     if family == "mixed":
         precisions[rng.integers(2)] = pick(rng, "", "mixed_") + pick(rng, "float16", "bfloat16")
-    ports = [TorchPort(seed, precisions[0]), KerasPort(seed, precisions[1])]
+    ports = [TorchPort(seed, precisions[0]), KerasPort(seed, precisions[1], family == "training")]
     models, reshaped = [model, model], {}
     if family != "training":
         models[rng.integers(2)], reshaped = vary(model, rng)
@@ -194,11 +194,15 @@ def _moved(port: Port, model: Model, right: Layer, wrong: Layer, values: Values)
         return math.inf
     moved = distance(actual, expected)
     # A norm or a softmax can undo a bias or a scale exactly, and then there is no fault.
-    reader = model.sole_reader(right.key)
-    blind = reader and reader.kind in ("norm", "softmax", "attention") and reader["form"] != "batch"
-    if blind and math.isfinite(moved):
-        after = (port.alone(reader, {**values, right.key: x}) for x in (actual, expected))
-        moved = min(moved, distance(*after))
+    key, outputs = right.key, [actual, expected]
+    while math.isfinite(moved) and (reader := model.sole_reader(key)):
+        blind = reader.kind in ("norm", "softmax", "attention") and reader["form"] != "batch"
+        if not blind and (reader.kind not in LINEAR or reader["activation"]):
+            break
+        outputs = [port.alone(reader, {**values, key: x}) for x in outputs]
+        if blind:
+            return min(moved, distance(*outputs))
+        key = reader.key
     return moved
 
 

@@ -23,8 +23,8 @@ class Port(ABC):
 
     framework: str
 
-    def __init__(self, seed: int, precision: str = "float32") -> None:
-        self.seed, self.precision = seed, precision
+    def __init__(self, seed: int, precision: str = "float32", trains: bool = False) -> None:
+        self.seed, self.precision, self.trains = seed, precision, trains
         self._built: dict[Layer, list[Part]] = {}
 
     @abstractmethod

@@ -33,8 +33,11 @@ def align(ours: Trace, theirs: Trace, layer_map: Mapping[str, str] | None = None
             )
             pairs = without_crossings(pairs | found, left, right) | pairs
         walk = Walk(left, right, pairs)
-        # Norms come second: one that the other side folded away would take a later one's partner.
-        walk.pair(lambda node: node.learned and node.kind != "norm", same_weight_size)
+        # Norms and opaque layers wait: one that the other side lacks would take another's partner.
+        walk.pair(
+            lambda node: node.learned and node.kind not in ("norm", "opaque"), same_weight_size
+        )
+        walk.pair(lambda node: node.learned and node.kind != "opaque", same_weight_size)
         walk.pair(lambda node: node.learned, same_weight_size)
         walk.pair(lambda node: node.learned, learned_fit)
         walk.pair(lambda node: node.family not in (None, ANY) and not node.learned, plain_fit)

@@ -11,11 +11,14 @@ from typing import Any
 
 import numpy as np
 
+from paritylab.align.dumps import in_running_order, overwritten_by
 from paritylab.align.names import normalised
 from paritylab.align.nodes import ANY, Node, origin
 from paritylab.align.pairing import Alignment
 from paritylab.arrays import Array, Shape, Tensor, is_float
-from paritylab.graph import Call, Op, Trace, Value, fingerprint
+from paritylab.graph import LEARNED, Call, Op, Trace, Value, fingerprint
+
+_TAIL_CALLS = 32
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,7 @@ def find_targets(
         elif node.kind != "input":
             if node.learned and partner.learned and how != "map":
                 node, partner = _folded(node, paired), _folded(partner, paired)
+                node, partner = _last_step(node, partner), _last_step(partner, node)
             tentative = not node.learned and how != "map" and node.kind != "output"
             for key, other in _matching_outputs(node, partner, ours, theirs):
                 mine, yours = ours.values[key], theirs.values[other]
@@ -64,9 +68,12 @@ def find_targets(
     for node, (partner, _) in alignment.pairs.items():
         if node.learned and partner.learned:
             _target_inputs(node, partner, ours, theirs, targets)
+            _target_layer_end(node, ours, targets)
     if not (ours.wired and theirs.wired):
         targets |= _by_key(ours, theirs)
     targets |= _by_map(ours, theirs, layer_map, targets)
+    if ours.wired and not theirs.wired:
+        theirs = in_running_order(theirs, ours, {each.key: key for key, each in targets.items()})
     calls = (*theirs.calls, *(call for call, _ in extra.values()))
     values = {**theirs.values, **{key: value for key, (_, value) in extra.items()}}
     return targets, replace(theirs, calls=calls, values=values)
@@ -95,9 +102,16 @@ def _folded(node: Node, paired: set[Node]) -> Node:
             break
         if (shifts and len(node.calls[0].inputs) == 1) or op.settings.get("running"):
             end = node
-        elif op.kind not in ("identity", "reshape", "transpose"):
+        elif op.kind not in ("dropout", "identity", "reshape", "transpose") or not op.only_moves:
             break
     return end
+
+
+def _last_step(node: Node, partner: Node) -> Node:
+    """The slice that picks from a recurrent layer's sequence what its partner returns alone."""
+    picks = [later for later in node.after if later.kind == "slice" and later.size == partner.size]
+    only_picked = node.kind == "rnn" and node.size > partner.size and picks == node.after
+    return picks[0] if picks and only_picked else node
 
 
 def _matching_outputs(
@@ -125,10 +139,7 @@ def _target_inputs(
     directions = {tuple(n.calls[0].op.settings.get("backward", ())) for n in (node, partner)}
     if directions == {(False,), (True,)}:
         return  # one side reverses the sequence before its recurrent layer, and the other within it
-    key, other = (
-        origin(trace, each.calls[0].inputs[0], ("identity", "pad"))
-        for trace, each in ((ours, node), (theirs, partner))
-    )
+    key, other = _unpadded(ours, node.calls[0]), _unpadded(theirs, partner.calls[0])
     # A mere rearrangement is judged with the layer that it feeds, whose weights may undo it.
     source = origin(
         ours,
@@ -144,6 +155,30 @@ def _target_inputs(
         and is_float(ours.values[key].dtype)
     ):
         targets.setdefault(key, Target(other, "feeds a pair", tentative=True))
+
+
+def _unpadded(trace: Trace, call: Call) -> str:
+    """A call's input. Hidden code that enlarges the input of a convolution is taken for padding."""
+    key = origin(trace, call.inputs[0], ("identity", "pad"))
+    before = trace.producer[key]
+    if call.op.kind == "conv" and before.op.kind == "opaque" and len(before.inputs) == 1:
+        source = before.inputs[0]
+        if not before.op.weights and trace.values[source].size < trace.values[key].size:
+            return source
+    return key
+
+
+def _target_layer_end(node: Node, ours: Trace, targets: dict[str, Target]) -> None:
+    """A module that goes on after its learned call answers for that too, not the next layer."""
+    scope, target = ours.scopes.get(node.layer), targets.get(node.outputs[0])
+    if not (node.inner and target and scope and len(scope.outputs) == 1):
+        return
+    end = scope.outputs[0]
+    learned = [
+        call for call in ours.segment(end, node.outputs, _TAIL_CALLS) if call.op.kind in LEARNED
+    ]
+    if not learned and ours.values[end].shape == ours.values[node.outputs[0]].shape:
+        targets.setdefault(end, Target(target.key, "feeds a pair", tentative=True))
 
 
 def _regrouped(node: Node, partner: Node, theirs: Trace) -> list[tuple[str, Call, Value]]:
@@ -230,6 +265,12 @@ def _by_key(ours: Trace, theirs: Trace) -> dict[str, Target]:
         if key := exact.get(name) or loose.get(normalised(name)):
             key, other = (key, other) if named is ours else (other, key)
             targets.setdefault(key, Target(other, "name" if name in exact else "normalised name"))
+    for key, target in list(targets.items()) if named is ours and ours.wired else ():
+        later = overwritten_by(ours, key, dump, target.key)
+        rival = targets.get(later or "", target)
+        if later and np.array_equal(dump.load(rival.key), dump.load(target.key)):
+            targets[later] = rival
+            del targets[key]
     return targets
 
 

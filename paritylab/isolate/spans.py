@@ -80,6 +80,8 @@ class _Wave:
         self, link: Link, call: Call, state: _Open, gap: Gap, disturbed: bool
     ) -> _Open | None:
         """The state to go on with, or None to go on with their value."""
+        if call.guessed and link.passed and gap.error == link.gap.error and not call.op.weights:
+            return None  # exactly as before, so it does not depend on the span, whatever its inputs
         variance = state.variance + link.budget.error**2
         if not disturbed and link.passed and not link.budget.times(2).allows(gap) and not link.rule:
             # Unhooked code carried a difference here along an edge that we cannot see.
@@ -98,6 +100,10 @@ class _Wave:
                 self._fail(state.roots)
             for span in spans:
                 span.end, span.error = link.key, max(span.error, gap.error)
+                # A small fault that merely lies before a pair of cancelling layers is not undone.
+                span.failed |= (
+                    self.isolation.links[span.members[0]].gap.error < _FAR_BELOW * gap.error
+                )
                 span.failed |= link.passed and not self._undoes(span, step, state, gap)
             return None
         innocents = state.innocents + (link.passed and any(c.op.kind in _MIXING for c in step))
@@ -140,7 +146,16 @@ def undone_spans(side: Side, isolation: Isolation, suspects: Collection[str]) ->
         with contextlib.suppress(RunError):  # our own values may not fit theirs on another path
             side.rerun(isolation.plan.feed, wave.visit)
             closed = [span for span in wave.spans.values() if span.end and not span.failed]
-            undone += closed
+            undone += [part for span in closed for part in _needed(side, isolation, span)]
             trying -= {key for span in closed for key in span.members}
         trying -= set(wave.spans)
     return undone
+
+
+def _needed(side: Side, isolation: Isolation, span: Span) -> list[Span]:
+    """In coarse arithmetic a fault can fade into the noise of a true span that follows it."""
+    first, *later = span.members
+    if len(later) < 2 or isolation.links[first].gap.error > _FAR_BELOW**3 * span.error:
+        return [span]
+    inner = undone_spans(side, isolation, later)
+    return inner if any(each.end == span.end for each in inner) else [span]

@@ -76,12 +76,11 @@ def record_both(a: Host, b: Host, options: Options) -> Recording:
     )
     given = first_input(lead, follower, options)
 
+    for host in (a, b) if _share_a_device(a, b) and not (options.train or options.decode) else ():
+        host.submit(methodcaller("stay_on_device")).result()
+
     def start(host: Host, feed: Feed) -> Future[Trace]:
         compared_with = (host is a) != reruns_a and (in_turn or not options.only)
-        if _share_a_device(a, b) and not options.train:
-            return host.submit(
-                methodcaller("record", feed, host.folder, compared_with, resident=True)
-            )
         return host.record(feed, whole=compared_with or not host.profile.live)
 
     leading = start(lead, given.feed)

@@ -41,6 +41,25 @@ class Stored:
         return np.array(array.reshape(self.shape), dtype, copy=copy)
 
 
+@dataclass(frozen=True)
+class Reordered:
+    """An array stored with its axes in another order."""
+
+    stored: Stored
+    order: Shape
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(self.stored.shape[axis] for axis in self.order)
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.stored.dtype
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(np.asarray(self.stored).transpose(self.order), dtype, order="C")
+
+
 class Store:
     """An append-only file of arrays in `folder`. They can be read once it is closed."""
 
@@ -64,6 +83,15 @@ class Store:
                 "Free some space, set TMPDIR to a larger disk, or use a smaller input."
             ) from None
         return stored
+
+    def put_as_laid_out(self, array: Array) -> Stored | Reordered:
+        """For what is seldom read: a transposed view is put in order only if it ever is."""
+        if array.flags.c_contiguous:
+            return self.put(array)
+        in_memory = np.argsort([-abs(stride) for stride in array.strides], kind="stable")
+        return Reordered(
+            self.put(array.transpose(in_memory)), tuple(np.argsort(in_memory).tolist())
+        )
 
     def __enter__(self) -> Self:
         return self

@@ -1,9 +1,7 @@
 """The isolation run: compare each value with its partner, then go on with the partner."""
 
-from functools import partial
-
 from paritylab.align.nodes import composites
-from paritylab.arrays import Array, Resident, Tensor
+from paritylab.arrays import Array, Tensor
 from paritylab.errors import RunError
 from paritylab.graph import Trace
 from paritylab.isolate.comparing import Comparer
@@ -15,8 +13,7 @@ from paritylab.store import Store
 
 def isolate(side: Side, plan: Plan) -> tuple[dict[str, Link], dict[str, Tensor], str]:
     """The links, the values seen, and the model's error if it could not take their values."""
-    resident = any(isinstance(value.data, Resident) for value in plan.theirs.values.values())
-    rerun = partial(side.rerun, resident=True) if resident else side.rerun
+    rerun = side.rerun_on_device if side.resident else side.rerun
     with Store(plan.folder) as store:
         run = _Substitution(Comparer(plan, side.tensors), store)
         try:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TextIO
+from typing import IO
 
 from paritylab.graph import Source
 from paritylab.report import wording
@@ -16,7 +16,7 @@ def is_active() -> bool:
     return os.environ.get("GITHUB_ACTIONS") == "true"
 
 
-def publish(report: Report, stream: TextIO) -> None:
+def publish(report: Report, stream: IO[str]) -> None:
     """`stream` is standard output or error. Outside GitHub Actions this does nothing."""
     if is_active():
         stream.writelines(

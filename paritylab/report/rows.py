@@ -33,7 +33,7 @@ def build_rows(outcome: Outcome) -> tuple[list[Row], set[str]]:
                 rows[row.layer] = row
             by_value[key_a] = (row, key_b)
     blocks_b = {
-        scope.outputs[0]: name for name, scope in reversed(b.scopes.items()) if scope.outputs
+        scope.outputs[0]: name for name, scope in list(b.scopes.items())[::-1] if scope.outputs
     }
     for name, scope in a.scopes.items():
         if name not in rows and scope.outputs and scope.outputs[0] in by_value:

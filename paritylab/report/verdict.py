@@ -56,7 +56,7 @@ def _doubts(isolation: Isolation) -> Iterator[str]:
     plan, links = isolation.plan, isolation.links
     role = "A" if plan.ours_is_a else "B"
     if isolation.failure:
-        last = plan.ours.producer[next(reversed(links))].layer if links else "input"
+        last = plan.ours.producer[list(links)[-1]].layer if links else "input"
         yield f"The layers after '{last}' were not judged: {role} cannot run on the other side's values."
         return
     a, b = oriented(plan, plan.ours, plan.theirs)

@@ -82,6 +82,7 @@ class Stop(BaseException):
 
 class Side(ABC):
     tensors = Tensors()
+    resident = False
 
     @abstractmethod
     def profile(self) -> Profile: ...
@@ -107,12 +108,10 @@ class Side(ABC):
     def versions(self) -> dict[str, str]:
         return {"numpy": np.__version__}
 
-    def record(
-        self, feed: Feed, folder: Path, whole: bool | Container[str] = True, resident: bool = False
-    ) -> Trace:
+    def record(self, feed: Feed, folder: Path, whole: bool | Container[str] = True) -> Trace:
         """Run once and store the result in `folder`. Values not kept `whole` are sampled.
 
-        With `resident`, large values stay on their device while it has room.
+        If the side is `resident`, large values stay on their device while it has room.
         """
         values: dict[str, Value] = {}
         kept = ("input", OUTPUT)
@@ -131,18 +130,25 @@ class Side(ABC):
                     data, part = None, store.put(sample(array))
                 values[key] = Value(array.shape, array.dtype.name, data, part)
 
-            tape = Tape(self.tensors, visit, partial(self.keep, store), resident)
+            tape = Tape(self.tensors, visit, partial(self.keep, store), self.resident)
             self._run(feed, tape)
         framework = self.profile().framework
         trace = Trace(framework, tuple(tape.calls), values, tape.scopes, versions=self.versions())
         return declare_layouts(trace)
 
     def keep(self, store: Store, weight: Array) -> Tensor:
-        return store.put(weight)
+        return store.put_as_laid_out(weight)
 
-    def rerun(self, feed: Feed, visit: Visit, resident: bool = False) -> None:
+    def rerun(self, feed: Feed, visit: Visit) -> None:
         """Run again, showing each value to `visit` under the key that `record` gave it."""
-        self._run(feed, Tape(self.tensors, visit, resident=resident))
+        self._run(feed, Tape(self.tensors, visit))
+
+    def rerun_on_device(self, feed: Feed, visit: Visit) -> None:
+        """As `rerun`, for a visit that also takes `Resident` tensors."""
+        self._run(feed, Tape(self.tensors, visit, resident=True))
+
+    def stay_on_device(self) -> None:
+        self.resident = True
 
     def _run(self, feed: Feed, tape: Tape) -> None:
         token = current_tape.set(tape)

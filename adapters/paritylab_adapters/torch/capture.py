@@ -133,7 +133,7 @@ class Capture(TorchFunctionMode):
             if not self.tape.is_current(made[0]) or made[0].is_inference():
                 self.tensors.in_place = True
             elif name.startswith("dropout"):
-                output = output.view_as(output)
+                output = made[0].view_as(made[0])
             else:
                 return result  # it did nothing, like `contiguous` on a contiguous tensor
         if name in _UNINITIALISED:

@@ -9,6 +9,7 @@ import torch
 from paritylab.graph import Op
 from paritylab_adapters.torch.describe import DESCRIBERS, Described, Describer, describes, weights
 
+__all__ = ["DESCRIBERS"]
 _PLAIN = (
     "abs cos erf exp log mish neg relu relu6 rsqrt selu sigmoid silu sin softsign sqrt square tanh"
 )
@@ -39,6 +40,31 @@ def _clamp(out: Any, input: Any, min: Any = None, max: Any = None) -> Described:
         return None
     named = {(0, 6): "relu6", (0, None): "relu"}.get((min, max))
     return _activation(input, named) if named else _activation(input, "clip", low=min, high=max)
+
+
+@describes("gelu")
+def _gelu(out: Any, input: Any, approximate: str = "none") -> Described:
+    return _activation(input, "gelu_tanh" if approximate == "tanh" else "gelu")
+
+
+@describes("leaky_relu")
+def _leaky_relu(out: Any, input: Any, negative_slope: float = 0.01, **_: Any) -> Described:
+    return _activation(input, "leaky_relu", slope=negative_slope)
+
+
+@describes("elu")
+def _elu(out: Any, input: Any, alpha: float = 1.0, **_: Any) -> Described:
+    return _activation(input, "elu", alpha=alpha)
+
+
+@describes("celu")
+def _celu(out: Any, input: Any, alpha: float = 1.0, **_: Any) -> Described:
+    return _activation(input, "celu", alpha=alpha)
+
+
+@describes("softplus")
+def _softplus(out: Any, input: Any, beta: float = 1, threshold: float = 20) -> Described:
+    return _activation(input, "softplus") if beta == 1 else None
 
 
 @describes("prelu")
@@ -179,17 +205,6 @@ DESCRIBERS |= {
     f"r{name}": _arithmetic(name, reverse=True) for name in ("add", "sub", "mul", "div", "pow")
 }
 DESCRIBERS |= {
-    "gelu": lambda out, input, approximate="none": _activation(
-        input, "gelu_tanh" if approximate == "tanh" else "gelu"
-    ),
-    "leaky_relu": lambda out, input, negative_slope=0.01, inplace=False: _activation(
-        input, "leaky_relu", slope=negative_slope
-    ),
-    "elu": lambda out, input, alpha=1.0, inplace=False: _activation(input, "elu", alpha=alpha),
-    "celu": lambda out, input, alpha=1.0, inplace=False: _activation(input, "celu", alpha=alpha),
-    "softplus": lambda out, input, beta=1, threshold=20: (
-        _activation(input, "softplus") if beta == 1 else None
-    ),
     "softmax": _softmax(log=False),
     "log_softmax": _softmax(log=True),
     "mean": _reduce("mean"),

@@ -31,3 +31,7 @@ class Tenant:
     def unload(self) -> None:
         self._undo.close()
         vars(self).pop("side", None)
+
+    def reload(self, folder: Path) -> None:
+        self.unload()
+        self.folder = folder

@@ -65,13 +65,17 @@ def copy_into(a: Host, b: Host, options: Options) -> Transfer:
     return plan.result
 
 
-def plan_copy(a: Host, b: Host, options: Options) -> tuple[Plan, Run]:
+def check_writable(b: Host) -> None:
     if not (b.profile.live and weights_part(b.profile.framework)):
         raise ParityError(
             f"Weights cannot be written into B ({b.spec.label}). "
             "B must be a model with parameters, not a recording or a plain function."
         )
-    recording = record_both(a, b, options)
+
+
+def plan_copy(a: Host, b: Host, options: Options) -> tuple[Plan, Run]:
+    recording = record_both(a, b, replace(options, in_turn=False, only=()))
+    check_writable(b)
     runs = [replace(run, trace=_whole(run)) for run in (recording.a, recording.b)]
     layer_map = expand_map(options.layer_map, *(named_values(run.trace) for run in runs))
     started = [run.host.submit(survey, run.trace, run.feed, run.host.folder) for run in runs]

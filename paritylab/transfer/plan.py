@@ -27,6 +27,10 @@ class Transfer:
     unfilled: list[str] = field(default_factory=list)  # weights that B runs on and did not get
     skipped: list[str] = field(default_factory=list)  # the other weights with no counterpart
 
+    @property
+    def remarks(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys([*self.unfilled, *self.skipped, *self.reordered]))
+
 
 class Plan:
     def __init__(self, a: Survey, b: Survey, layer_map: Mapping[str, str]) -> None:

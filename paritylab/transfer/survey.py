@@ -13,10 +13,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
-from paritylab.arrays import Array, Tensor, is_float
+from paritylab.arrays import Array, Tensor, is_float, roundoff
 from paritylab.graph import Call, Trace
 from paritylab.registry import adapters
 from paritylab.sides.base import Feed, Side
@@ -107,7 +106,8 @@ def survey(side: Side, trace: Trace, feed: Feed, folder: Path) -> Survey:
         return Survey(trace)
     with Store(folder) as store:
         saved = {name: store.put(array) for name, array in part.read(side).items()}
-    mantissa = min([_MANTISSA_BITS, *(ml_dtypes.finfo(s.dtype).nmant for s in saved.values())])
+    coarsest = max(map(roundoff, {"float32", *(each.dtype.name for each in saved.values())}))
+    mantissa = round(-math.log2(coarsest)) - 1
     spans, width = Survey(trace, saved).spans, mantissa + _BINADE_BITS
     total = max((span.stop for span in spans.values()), default=0)
 

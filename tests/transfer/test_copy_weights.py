@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 import torch
-from transfer_models import PAIRS, channels_last, randomised, weights_of
 
 import paritylab
 from paritylab.transfer.copying import copy_weights
+from transfer_models import PAIRS, channels_last, randomised, weights_of
 
 
 @pytest.mark.parametrize("to_keras", [True, False], ids=["to keras", "to torch"])

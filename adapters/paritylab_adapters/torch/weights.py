@@ -8,8 +8,8 @@ import safetensors.torch
 import torch
 
 from paritylab.arrays import Array
+from paritylab_adapters.torch.reading import to_torch
 from paritylab_adapters.torch.side import TENSORS, TorchSide
-from paritylab_adapters.torch.tensors import to_torch
 
 SUFFIX = ".safetensors"
 

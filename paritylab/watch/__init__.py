@@ -1,0 +1,1 @@
+"""`--watch`: compare again whenever a file changes, with the frameworks still loaded."""

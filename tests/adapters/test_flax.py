@@ -153,7 +153,11 @@ def test_layers_are_described_as_they_compute(layer, kind, tmp_path):
     [
         (lambda x: nn.avg_pool(x, (3, 3), (2, 2), "SAME", count_include_pad=False), ["pool"]),
         (lambda x: nn.max_pool(jnp.pad(x, 1, "reflect")[1:, ..., ::2], (2, 2)), ["pad", "pool"]),
-        (lambda x: jax.image.resize(x, (2, 4, 9, 3), "bilinear"), ["resize"]),
+        pytest.param(
+            lambda x: jax.image.resize(x, (2, 4, 9, 3), "bilinear"),
+            ["resize"],
+            marks=pytest.mark.slow,
+        ),
         (lambda x: jnp.einsum("bqhd,bkhd->bhqk", x, x), ["matmul"]),
         (lambda x: jax.nn.dot_product_attention(x, x, x, is_causal=True), ["attention"]),
         (lambda x: jax.vmap(jnp.sin)(2 - x), ["arithmetic", "activation"]),

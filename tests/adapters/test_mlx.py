@@ -18,6 +18,8 @@ from adapters_models import (
     weights,
 )
 from paritylab.errors import ParityError
+from paritylab.sides.base import Feed
+from paritylab.sides.specs import wrap
 
 X = normal(2, 3)
 
@@ -79,6 +81,16 @@ def test_edges_pass_through_a_compiled_function(tmp_path):
     trace = record(lambda x: mx.add(*both(x.astype(mx.bfloat16), weight)), tmp_path, X)
     assert kinds(trace) == ["dense", "activation", "arithmetic"]
     assert trace.producer["add"].inputs == ("matmul", "exp")
+
+
+def test_substituting_a_marked_value_adds_no_calls():
+    def model(x):
+        return paritylab.mark("half", x.astype(mx.bfloat16)) + 1
+
+    seen = {}
+    wrap(model).rerun(Feed((X,)), lambda key, array: seen.setdefault(key, array.copy()) * 0)
+    assert list(seen) == ["input", "astype", "half", "add", "<output>"]
+    assert (seen["add"] == 1).all()
 
 
 def test_mlx_is_left_unpatched_even_when_the_model_fails(tmp_path):

@@ -58,6 +58,7 @@ def test_module_paths_are_recovered_and_a_product_with_its_bias_is_one_layer(dyn
     names = ["fc", "relu", "fc_1.0", "fc_1.1", "add", "relu#2"]
     assert [call.layer for call in trace.calls[1:-1]] == [f"0.0.{name}" for name in names]
     assert [list(call.op.weights) for call in trace.of_kind("dense")] == [["weight", "bias"]] * 2
+    assert getattr(trace.calls[1].source, "file", None) == (__file__ if dynamo else None)
 
 
 def test_a_folded_batch_norm_matches_and_a_wrong_one_does_not(tmp_path):
@@ -138,6 +139,7 @@ def test_an_optimisation_that_changes_the_output_is_a_fault():
     report = paritylab.diff(lambda x: -np.round(2 * x) / 2, model, IMAGE)
     assert faults(report) == [("<output>", "unknown", False)]
     assert "optimisations on" in " ".join(str(report).split())
+    assert paritylab.diff(model, model, IMAGE, tolerances={"neg": {"atol": 0.3}}).verdict == "match"
 
 
 def saved_with_data(folder, location):
@@ -160,6 +162,14 @@ def test_external_data_beside_the_model_is_loaded(tmp_path):
         paritylab.diff(torch_net(weights()), saved_with_data(tmp_path, "data"), IMAGE).verdict
         == "match"
     )
+
+
+def test_a_model_and_its_data_may_both_be_links_into_one_folder(tmp_path):
+    stored = saved_with_data(tmp_path, "data").parent
+    (snapshot := tmp_path / "snapshot").mkdir()
+    for name in ("net.onnx", "data"):
+        (snapshot / name).symlink_to(stored / name)
+    assert paritylab.diff(torch_net(weights()), snapshot / "net.onnx", IMAGE).verdict == "match"
 
 
 @pytest.mark.parametrize("location", ["../data", "{}/data", "link"])

@@ -77,7 +77,7 @@ def _recurrent(layer: Any, out: Any, x: Any, hidden: Any = None, cell: Any = Non
     unusual = plain and getattr(layer.nonlinearity, "__name__", "") not in ("tanh", "relu")
     if unusual or x.ndim != 3 or (hidden is None and cell is not None):
         return _whole(layer, out, x, hidden, cell)
-    settings = {"cell": "simple" if plain else "lstm", "returns": ("sequence",)}
+    settings: dict[str, Any] = {"cell": "simple" if plain else "lstm", "returns": ("sequence",)}
     found = {"weight": "Wxh", "recurrent": "Whh"} if plain else {"weight": "Wx", "recurrent": "Wh"}
     found["bias"] = "b" if "b" in layer else "bias"
     weights = {role: read(layer[name])[None] for role, name in found.items() if name in layer}

@@ -8,16 +8,19 @@ import numpy as np
 from paritylab.arrays import Array, dtype_named
 from paritylab.tape import Tensors
 
+# Taken before any hook is set, since `paritylab.mark` reads and replaces in the middle of a run.
+_cast, _assign = mx.array.astype, mx.array.__setitem__
+
 
 def to_mlx(array: Array) -> Any:
     if array.dtype.name == "bfloat16":
-        return mx.array(array.astype(np.float32)).astype(mx.bfloat16)
+        return _cast(mx.array(array.astype(np.float32)), mx.bfloat16)
     return mx.array(np.asarray(array, order="C"))
 
 
 def read(tensor: Any) -> Array:
     if tensor.dtype == mx.bfloat16:
-        return np.asarray(tensor.astype(mx.float32)).astype(dtype_named("bfloat16"))
+        return np.asarray(_cast(tensor, mx.float32)).astype(dtype_named("bfloat16"))
     return np.asarray(tensor)
 
 
@@ -29,9 +32,9 @@ class MlxTensors(Tensors):
         return read(tensor)
 
     def replace(self, tensor: Any, array: Array) -> Any:
-        new = to_mlx(array).astype(tensor.dtype)
+        new = _cast(to_mlx(array), tensor.dtype)
         if new.shape != tensor.shape:
             return new
         # This reaches a caller who wrote `x[i] = y`. MLX has no views, so nothing else changes.
-        tensor[...] = new
+        _assign(tensor, ..., new)
         return tensor

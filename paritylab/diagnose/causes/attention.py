@@ -15,7 +15,13 @@ import numpy as np
 from paritylab.arrays import Array, is_float
 from paritylab.diagnose.causes.attention_forms import Form, Projections
 from paritylab.diagnose.causes.attention_search import Observation, identify, nearest
-from paritylab.diagnose.causes.attention_sites import Layout, Site, downstream, find_sites
+from paritylab.diagnose.causes.attention_sites import (
+    Layout,
+    Site,
+    downstream,
+    find_sites,
+    last_mixing,
+)
 from paritylab.diagnose.causes.attention_words import describe
 from paritylab.diagnose.findings import oriented
 from paritylab.errors import RunError
@@ -57,7 +63,7 @@ def explain_attention(
             continue
         if solved := _solve(isolation, site, contexts[site.context], ends, earlier):
             keys = [*inside, *({solved.end.key} & faults.keys())]
-            if keys and (finding := _worded(isolation, site, solved, keys[0], faults[keys[0]])):
+            if keys and (finding := _worded(isolation, site, solved, isolation.links[keys[0]])):
                 found |= dict.fromkeys(keys, finding)
     return found
 
@@ -187,22 +193,18 @@ def _tail(isolation: Isolation, site: Site, layout: Layout, end: Link) -> Callab
     return run
 
 
-def _worded(
-    isolation: Isolation, site: Site, solved: _Solved, key: str, located: Finding
-) -> Finding | None:
-    plan, links = isolation.plan, isolation.links
-    if plan.ours.producer[key].parent and key not in downstream(plan.ours.calls, set(site.entries)):
-        # The fault is in a table of positions or a mask, which several attentions may share.
-        a, b = oriented(plan, plan.ours.producer[key], plan.theirs.producer[links[key].partner])
-        place = replace(located, layer=a.layer, layer_b=b.layer, source=b.source)
-    else:
-        last = site.projections[-1].outputs[0]
-        ours = _module(plan.ours, plan.ours.producer[last], plan.ours.producer[site.context])
-        ends = [link.partner for link in (links.get(last), solved.end) if link]
-        theirs = _module(plan.theirs, *map(plan.theirs.producer.__getitem__, ends))
-        layer, layer_b = oriented(plan, ours, theirs if len(ends) == 2 else None)
-        place = replace(located, layer=layer or located.layer, layer_b=layer_b or located.layer_b)
-    blank = partial(Finding, place.layer, place.layer_b, source=place.source, error=place.error)
+def _worded(isolation: Isolation, site: Site, solved: _Solved, link: Link) -> Finding | None:
+    """`link` is the first pair that differs."""
+    plan = isolation.plan
+    ours, theirs = plan.ours.producer[link.key], plan.theirs.producer[link.partner]
+    names = ours.layer, theirs.layer
+    # A layer that makes a mask or a table of positions for several attentions keeps its own name.
+    if ours.layer != ours.parent or link.key in downstream(plan.ours.calls, set(site.entries)):
+        ours = last_mixing(plan.ours, site.context)
+        theirs = last_mixing(plan.theirs, solved.end.partner)
+        names = _module(plan.ours, ours), _module(plan.theirs, theirs)
+    source = oriented(plan, ours, theirs)[1].source
+    blank = partial(Finding, *oriented(plan, *names), source=source, error=link.gap.error)
     findings = [
         blank(
             cause,
@@ -217,8 +219,6 @@ def _worded(
     return replace(findings[0], further=tuple(findings[1:])) if findings else None
 
 
-def _module(trace: Trace, *calls: Call) -> str | None:
-    """The innermost module around all these calls."""
-    first, *others = map(trace.ancestry, calls)
-    shared = (name for name in first if all(name in other for other in others))
-    return next((name for name in shared if trace.scopes[name].outputs), None)
+def _module(trace: Trace, call: Call) -> str:
+    scope = trace.scopes.get(call.parent)
+    return scope.name if scope and scope.outputs else call.layer

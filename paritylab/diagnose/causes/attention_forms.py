@@ -26,6 +26,7 @@ class Form:
     query_offset: int = 0  # of the queries alone
     ahead: int | None = None  # how many later keys a query sees: 0 is causal
     behind: int | None = None  # how many earlier ones
+    outside: bool = False  # it sees all the other keys instead
     padding: int | None = None  # the mask that hides keys
     inverted: bool = False  # it hides all the others instead
     stranded: str = "uniform"  # what a query without keys gets; or "zero" or "unmasked"
@@ -111,6 +112,7 @@ def _weights(form: Form, scores: Array, distance: Array, masks: tuple[Array, ...
         allowed &= -distance <= form.ahead
     if form.behind is not None:
         allowed &= distance <= form.behind
+    allowed ^= form.outside
     if form.padding is not None:
         allowed = allowed & (masks[form.padding] == form.inverted)[:, None, None]
     served = allowed.any(-1, keepdims=True)

@@ -17,7 +17,8 @@ from paritylab.judge.measure import measure
 _SAMPLED_ROWS = 16  # guesses are tried on a few queries, and only the proof on all
 _STARTS = 4
 _HOPELESS = 1.0  # the error of a start that is no nearer than zeros
-_ROUNDS = 6
+_EXPANSIONS = 12
+_BRANCHES = 3
 _NEWTON_STEPS = 8
 _NEARBY = 32  # windows and offsets up to this size are all tried
 _ROPES = ("none", "halves", "interleaved")
@@ -41,7 +42,7 @@ class Observation:
         if self.tail:
             return self
         lengths = self.counted.sum(1) - sum(mask.sum(1) for mask in self.given.masks)
-        items = np.unique([lengths.argmin(), lengths.argmax()])
+        items = np.unique([lengths.argmin(), lengths.argmax(), len(lengths) // 2, len(lengths) - 1])
         rows = np.unique(np.linspace(0, self.result.shape[1] - 1, _SAMPLED_ROWS).astype(int))
         result, counted = (x[items][:, rows] for x in (self.result, self.counted))
         return Observation(self.given.of_items(items), result, counted, self.unit, rows=rows)
@@ -81,15 +82,11 @@ class Observation:
 def identify(layouts: Sequence[Observation]) -> tuple[int, Form] | None:
     """Which of these readings of the same tensors is an attention, and in what form."""
     usual, *unusual = itertools.permutations(range(3))
-    for orders in ([usual], unusual):
-        starts = [
-            (seen.sampled.error(form), index, form)
-            for index, seen in enumerate(layouts)
-            for roles in orders
-            for form in _usual_forms(seen.given, roles)
-        ]
-        for error, index, start in sorted(starts, key=lambda start: start[0])[:_STARTS]:
-            if error < _HOPELESS and (form := nearest(start, layouts[index])):
+    for orders, (index, seen) in itertools.product(([usual], unusual), enumerate(layouts)):
+        forms = (form for roles in orders for form in _usual_forms(seen.given, roles))
+        errors = {form: seen.sampled.error(form) for form in forms}
+        for start in sorted(errors, key=errors.__getitem__)[:_STARTS]:
+            if errors[start] < _HOPELESS and (form := nearest(start, seen)):
                 return index, form
     return None
 
@@ -116,20 +113,24 @@ def differences(one: Form, other: Form) -> list[str]:
 
 
 def _descend(form: Form, seen: Observation) -> Form | None:
-    """Make the change that helps most, for as long as one helps."""
+    """Follow the changes that help most. The best one may mislead, so a few are kept."""
     if seen.reproduced_by(form):
         return form
-    error = seen.error(form)
-    for _ in range(_ROUNDS):
-        errors: dict[Form, float] = {}
-        for option in _neighbours(form, seen):
-            errors[option] = seen.error(option)
-            if errors[option] < error / 4 and seen.reproduced_by(option):
-                return option
-        best = min(errors, key=errors.__getitem__)
-        if not errors[best] < 0.97 * error:
+    errors, waiting = {form: seen.error(form)}, [form]
+    for _ in range(_EXPANSIONS):
+        if not waiting:
             break
-        form, error = best, errors[best]
+        form, *waiting = sorted(waiting, key=errors.__getitem__)
+        helpful: dict[tuple[str, ...], Form] = {}  # the best change of each kind
+        for option in (each for each in _neighbours(form, seen) if each not in errors):
+            error = errors[option] = seen.error(option)
+            if error < errors[form] / 4 and seen.reproduced_by(option):
+                return option
+            kind = tuple(differences(form, option))
+            if error < min(0.97 * errors[form], errors[helpful.get(kind, form)]):
+                helpful[kind] = option
+        waiting += sorted(helpful.values(), key=errors.__getitem__)[:_BRANCHES]
+    form = min(errors, key=errors.__getitem__)
     if form.rope == "none":
         return None
     bends = form.bends or (0.0,) * form.pairs(_depth(form, seen.given))
@@ -147,6 +148,8 @@ def _usual_forms(given: Projections, roles: tuple[int, ...]) -> Iterator[Form]:
         yield form
         if given.start and rope != "none":
             yield replace(form, offset=-given.start)
+        if ahead == 0:
+            yield replace(form, outside=True)
         if widths[0] != widths[1]:
             yield replace(form, tiled=True)
         elif len({part.shape for part in given.parts}) == 1:
@@ -183,7 +186,9 @@ def _changes(form: Form, given: Projections) -> Iterator[dict[str, Any]]:
     for stranded in _STRANDED:
         for padding in range(len(given.masks)):
             yield {"padding": padding, "inverted": True, "stranded": stranded}
-        for ahead, behind in ((None, 0), (None, -1), (-1, form.behind), (form.ahead, form.behind)):
+        for ahead in (form.ahead, 0):
+            yield {"ahead": ahead, "outside": not form.outside, "stranded": stranded}
+        for ahead, behind in ((None, 0), (-1, form.behind), (form.ahead, form.behind)):
             yield {"ahead": ahead, "behind": behind, "stranded": stranded}
     yield from ({"rope": rope} for rope in _ROPES)
     if form.rope == "none":

@@ -113,6 +113,13 @@ def downstream(calls: Sequence[Call], starts: set[str]) -> set[str]:
     return found
 
 
+def last_mixing(trace: Trace, key: str) -> Call:
+    """The call that last mixed positions on the way to a value: where the attention is written."""
+    while (call := trace.producer[key]).op.kind not in _MIXING and call.inputs:
+        key = call.inputs[0]
+    return call
+
+
 def _projects(dense: Call) -> bool:
     """Not so for a matrix that only exchanges a head's features, as some rotations use."""
     if (weight := dense.op.weights.get("weight")) is None:

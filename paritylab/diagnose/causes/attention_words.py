@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from paritylab.diagnose.causes.attention_forms import Form
@@ -79,10 +80,13 @@ def _query_offset(form: Form) -> tuple[Any, str]:
 
 def _band(form: Form) -> tuple[Any, str]:
     ahead, behind = form.ahead, form.behind
+    if form.outside:
+        name, _ = _band(replace(form, outside=False))
+        return f"inverted {name}", f"hides just the keys that the mask ({name}) should show"
     if behind is None and ahead in (None, 0):
         return ("none", "has no causal mask") if ahead is None else ("causal", "has a causal mask")
-    if ahead is None and behind in (0, -1):
-        return "inverted causal", "hides the earlier keys instead of the later ones"
+    if ahead is None and behind == 0:
+        return "transposed causal", "hides the earlier keys instead of the later ones"
     if ahead == 0 and behind is not None:
         return f"window {behind + 1}", f"attends to a causal window of {behind + 1}"
     first = "the first" if behind is None else f"t{-behind:+d}"
@@ -115,9 +119,9 @@ _ROWS: tuple[tuple[str, Wording, set[str], set[str]], ...] = (
     ("rope", _offset, {"offset"}, set()),
     ("rope", _query_offset, {"query_offset"}, set()),
     ("attention-scale", _scale, {"scale"}, {"heads"}),
-    ("attention-mask", _band, {"ahead", "behind"}, set()),
+    ("attention-mask", _band, {"ahead", "behind", "outside"}, set()),
     ("attention-mask", _padding, {"padding", "inverted"}, set()),
-    ("attention-mask", _stranded, {"stranded"}, {"ahead", "behind", "padding", "inverted"}),
+    ("attention-mask", _stranded, {"stranded"}, {"ahead", "behind", "outside", "inverted"}),
 )
 
 

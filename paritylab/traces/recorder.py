@@ -8,6 +8,7 @@ from paritylab.errors import ParityError
 from paritylab.files import check_output
 from paritylab.graph import Trace
 from paritylab.options import Options
+from paritylab.ranks import own_path
 from paritylab.recording import first_input, hosting
 from paritylab.sides.hosts import Host
 from paritylab.sides.specs import Setup, parse_side
@@ -45,7 +46,7 @@ def record_host(
 ) -> Trace:
     feed = first_input(host, host, options).feed
     trace = host.record(feed).result()
-    write_trace(trace, path, feed, weights=weights, shard_bytes=shard_bytes)
+    write_trace(trace, own_path(path, trace), feed, weights=weights, shard_bytes=shard_bytes)
     return trace
 
 

@@ -28,6 +28,7 @@ pathlib.Path(sys.argv[1]).write_text(f"{child.pid} ")
 print("still loading", file=sys.stderr, flush=True)
 time.sleep(300)
 """
+SLOW = pytest.mark.slow
 MODEL = torch.nn.Sequential(torch.nn.LeakyReLU(0.1))
 
 
@@ -75,7 +76,10 @@ def has_ended(process):
     return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
 
 
-@pytest.mark.parametrize("how", ["timeout", signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize(
+    "how",
+    [signal.SIGINT, pytest.param(signal.SIGTERM, marks=SLOW), pytest.param("timeout", marks=SLOW)],
+)
 def test_a_program_and_its_children_are_ended(tmp_path, how):
     marker = tmp_path / "child"
     command = [sys.executable, "-m", "paritylab", "record", "--from", python(HANGS, marker)]

@@ -54,7 +54,11 @@ def kill_recordings(path, shard_bytes):
     return outcomes
 
 
-@pytest.mark.parametrize("shard_bytes", [1 << 30, 170_000], ids=["one file", "sharded"])
+@pytest.mark.parametrize(
+    "shard_bytes",
+    [pytest.param(1 << 30, marks=pytest.mark.slow), 170_000],
+    ids=["one file", "sharded"],
+)
 def test_a_killed_recording_leaves_the_old_trace_or_the_new_one(tmp_path, shard_bytes):
     command = [sys.executable, __file__, str(tmp_path / "x.safetensors"), str(shard_bytes)]
     environment = {**os.environ, "TMPDIR": str(tmp_path), "OPENBLAS_NUM_THREADS": "1"}

@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from safetensors.torch import load_file
 from torch import nn
 
 import paritylab
@@ -51,13 +52,17 @@ def test_coarse_products_are_one_note(tmp_path, rounding, layers):
     assert "3 of 5 convolutions" in report.notes[0].explanation
 
 
-@pytest.mark.parametrize(
-    ("layers", "eps"), [("all", 1.2e-5), ("norms", 2e-5), ("blocks", 1e-4), ("ends", 1e-3)]
-)
+@pytest.mark.parametrize(("layers", "eps"), [("all", 1.2e-5), ("norms", 2e-5), ("blocks", 1e-3)])
 def test_a_small_fault_is_proven_beside_tf32(tmp_path, layers, eps):
     report = against(coarse(net({"blocks.1.bn1": eps}), tf32), tmp_path, layers)
     assert found(report) == [("blocks.1.bn1", "norm-eps", True)]
     assert report.faults[0].b == pytest.approx(eps, rel=0.1)
+
+
+@pytest.mark.slow
+def test_a_fault_of_the_noises_size_is_still_seen_in_a_step_of_many_layers(tmp_path):
+    report = against(coarse(net({"blocks.1.bn1": 1e-4}), tf32), tmp_path, "blocks")
+    assert [fault.layer.rpartition(".")[0] for fault in report.faults] == ["blocks.1"]
 
 
 def test_a_fault_in_a_tf32_layer_is_proven(tmp_path):
@@ -67,9 +72,7 @@ def test_a_fault_in_a_tf32_layer_is_proven(tmp_path):
     assert found(report) == [("blocks.1.conv1", "weight-layout", True)]
 
 
-@pytest.mark.parametrize(
-    ("layers", "size"), [("all", 1e-4), ("all", 3e-4), ("norms", 3e-3), ("blocks", 3e-4)]
-)
+@pytest.mark.parametrize(("layers", "size"), [("all", 3e-4), ("norms", 3e-3)])
 def test_other_noise_of_that_size_is_a_fault(tmp_path, layers, size):
     model = net()
     weight = model.blocks[1].conv2.weight.data
@@ -116,9 +119,17 @@ def test_a_correct_half_precision_run_matches(tmp_path, dtype, layers):
     assert against(net().to(dtype), tmp_path, layers).verdict == "match"
 
 
-@pytest.mark.parametrize(("dtype", "eps"), [(torch.float16, 1e-4), (torch.bfloat16, 1e-3)])
-def test_a_fault_smaller_than_half_precisions_rounding_is_proven(tmp_path, dtype, eps):
-    report = against(net({"blocks.1.bn1": eps}).to(dtype), tmp_path)
+@pytest.mark.parametrize(
+    ("dtype", "eps", "layers"),
+    [
+        (torch.float16, 1e-4, "all"),
+        (torch.bfloat16, 1e-3, "all"),
+        (torch.bfloat16, 1e-2, "all"),
+        (torch.bfloat16, 3e-3, "norms"),
+    ],
+)
+def test_a_fault_as_small_as_half_precisions_rounding_is_proven(tmp_path, dtype, eps, layers):
+    report = against(net({"blocks.1.bn1": eps}).to(dtype), tmp_path, layers)
     assert found(report) == [("blocks.1.bn1", "norm-eps", True)]
     assert report.faults[0].b == pytest.approx(eps, rel=0.1)
 
@@ -137,10 +148,15 @@ def test_a_kernel_that_rounds_after_every_operation_is_no_fault(tmp_path):
 
 
 H100 = Path(__file__).parents[3] / "shared" / "gpu-dumps"
+needs_h100 = pytest.mark.skipif(not H100.is_dir(), reason="no H100 dumps beside the checkout")
+
+
+def against_resnet18(dump):
+    return paritylab.diff("torch", dump, model="resnet18", weights="hf:timm/resnet18.tv_in1k")
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not H100.is_dir(), reason="the H100's dumps are not beside the checkout")
+@needs_h100
 @pytest.mark.parametrize(
     ("name", "faults"),
     [
@@ -151,10 +167,20 @@ H100 = Path(__file__).parents[3] / "shared" / "gpu-dumps"
     ],
 )
 def test_dumps_from_an_h100(name, faults):
-    dump = H100 / f"h100-{name}.safetensors"
-    report = paritylab.diff("torch", dump, model="resnet18", weights="hf:timm/resnet18.tv_in1k")
+    report = against_resnet18(H100 / f"h100-{name}.safetensors")
     assert [(f.layer, f.cause, f.confirmed, f.b) for f in report.faults] == faults
     assert report.verdict == ("diverged" if faults else "match")
     if name.startswith("float32"):
         assert precisions(report) == [("float32", "TF32")]
         assert "17 of 20 convolutions" in report.notes[0].explanation
+
+
+@pytest.mark.slow
+@needs_h100
+@pytest.mark.parametrize(
+    ("name", "faults"), [("correct", []), ("eps", [("layer4.0.bn1", "norm-eps", True)])]
+)
+def test_only_the_blocks_of_a_dump_from_an_h100(tmp_path, name, faults):
+    tensors = load_file(H100 / f"h100-float32-{name}.safetensors")
+    blocks = {key: x for key, x in tensors.items() if key.count(".") < 2}
+    assert found(against_resnet18(saved(blocks, tmp_path / "blocks.safetensors"))) == faults

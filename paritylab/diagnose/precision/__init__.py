@@ -1,8 +1,7 @@
 """Tell coarse arithmetic, such as TF32, from faults, by imitating it."""
 
 from paritylab.diagnose.precision.halves import hidden_by_rounding
-from paritylab.diagnose.precision.imitation import beside_noise
 from paritylab.diagnose.precision.notes import summary
-from paritylab.diagnose.precision.recognise import Precision, coarser_arithmetic
+from paritylab.diagnose.precision.recognise import Precision, beside_noise, coarser_arithmetic
 
 __all__ = ["Precision", "beside_noise", "coarser_arithmetic", "hidden_by_rounding", "summary"]

@@ -14,12 +14,13 @@ import numpy as np
 from paritylab.arrays import Array
 from paritylab.diagnose.case import Case, Rewrite, Step
 from paritylab.diagnose.precision.arithmetic import HALVES, Arithmetic, in_half
-from paritylab.diagnose.precision.imitation import members
-from paritylab.isolate.links import Isolation, Link
+from paritylab.diagnose.precision.imitation import imitate, members
+from paritylab.isolate.links import Isolation
 from paritylab.judge.budget import SINGLE, Budget, allowance, cheap_budget
 from paritylab.judge.measure import Gap, measure
 
-_FEWEST_ELEMENTS = 256  # fewer could fall within half a step by luck
+_MOST_ROUNDINGS = 3  # after more inexact calls in a row, the roundings can no longer be followed
+_FEWEST = 256  # elements; fewer could fall within half a step by luck
 _MARGIN = 4  # over the cheap float32 budget, for cancellation
 _CLEARLY = 10  # budgets; a smaller excess is not worth explaining
 
@@ -57,23 +58,34 @@ class RoundedCase(Case):
 def hidden_by_rounding(isolation: Isolation) -> Iterator[Case]:
     """Steps that passed their half-precision budget, and may still hold a fault to prove."""
     for link in list(isolation.links.values()):
-        value = isolation.plan.theirs.values[link.partner]
-        sharpens = value.dtype in HALVES and value.size >= _FEWEST_ELEMENTS
-        if sharpens and link.passed and link.gap.worst and link.isolated and not link.rule:
-            yield from _if_inexact(isolation, link, value.dtype)
+        is_half = isolation.plan.theirs.values[link.partner].dtype in HALVES
+        sharpens = is_half and link.passed and link.gap.worst and link.isolated and not link.rule
+        if sharpens and (rounded := in_their_half(Case.of(isolation, link))):
+            yield rounded
 
 
-def _if_inexact(isolation: Isolation, link: Link, dtype: str) -> Iterator[Case]:
-    case = Case.of(isolation, link)
-    allowances = [allowance(call, isolation.plan.ours, SINGLE) for call in case.step]
-    if not (case.replayable and any(allowances)):
-        return
-    budget = cheap_budget(SINGLE, allowances).times(_MARGIN)
+def in_their_half(case: Case) -> RoundedCase | None:
+    """The case with their rounding imitated, if something is then clearly left to explain."""
+    dtype = case.isolation.plan.theirs.values[case.link.partner].dtype
+    allowances = [allowance(call, case.trace, SINGLE) for call in case.step]
+    is_short = 0 < np.count_nonzero(allowances) <= _MOST_ROUNDINGS
+    if not (dtype in HALVES and is_short and case.replayable and case.theirs.size >= _FEWEST):
+        return None
+    cheap = cheap_budget(SINGLE, allowances)
     tried = []
     for arithmetic in (in_half(dtype, "all"), in_half(dtype, "factors")):
-        rounded = RoundedCase(**members(case, budget=budget), arithmetic=arithmetic)
+        rounded = RoundedCase(**members(case, budget=cheap.times(_MARGIN)), arithmetic=arithmetic)
         result = rounded.replay(case.step)
-        if result is None or not _CLEARLY * budget.error < rounded.gap(result).error < np.inf:
-            return
+        if (
+            result is None
+            or not _CLEARLY * rounded.budget.error < rounded.gap(result).error < np.inf
+        ):
+            return None
         tried.append(replace(rounded, ours=result))
-    yield min(tried, key=lambda each: each.distance.error)
+    best = min(tried, key=lambda each: each.distance.error)
+    # Within a step, float32 rounding now and then tips a value to the next half-precision one.
+    names = {call.name for call in case.step}
+    shaken = imitate(case, case.step, best.arithmetic, names, cheap.error)
+    moved = replace(best, theirs=np.asarray(shaken)).gap(best.ours)
+    best = replace(best, budget=best.budget.widened(Gap(2 * moved.error, moved.worst, moved.peak)))
+    return best if _CLEARLY * best.budget.error < best.distance.error else None

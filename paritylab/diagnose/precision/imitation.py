@@ -15,13 +15,14 @@ from paritylab.arrays import Array
 from paritylab.diagnose.case import Case, Rewrite, Step
 from paritylab.diagnose.precision.arithmetic import ARITHMETICS, HALVES, Arithmetic
 from paritylab.graph import Call, Op
-from paritylab.judge.budget import HALF, Budget, jitter
+from paritylab.judge.budget import HALF, SINGLE, Budget, allowance, jitter
 from paritylab.judge.measure import Gap, measure
 
 _LARGEST_NOISE = 64  # in roundoffs of the arithmetic
 _TENSOR_CORES = 3  # they truncate as they add, and so exceed the budget of a float32 sum
 _MOST_CHOICES = 8  # calls of a step for which to find out one by one whether they were coarse
 _RELATED = 0.12  # the least cosine between the observed noise and the imitated noise
+_BETTER = 0.7  # a less likely arithmetic must leave less than this of what a likelier one does
 _DECISIVE = 20  # no rival is sought for an arithmetic that shrinks the error this many times
 
 
@@ -36,7 +37,7 @@ class ImitatedCase(Case):
     def replay(self, step: Step, rewrite: Rewrite | None = None) -> Array | None:
         if rewrite:
             return super().replay(step, rewrite)
-        return _imitate(self, step, self.arithmetic, self.coarse)
+        return imitate(self, step, self.arithmetic, self.coarse)
 
     def trial(self, step: Step, exact: bool = False) -> Array | None:
         """With the noise held fixed, so that a fit sees a smooth function."""
@@ -57,14 +58,6 @@ def is_noise_sized(error: float, unit: float = HALVES["bfloat16"]) -> bool:
     return error < _LARGEST_NOISE * unit
 
 
-def beside_noise(case: Case) -> Case:
-    """The case in their arithmetic, if its noise shows beside the fault; otherwise as it is."""
-    plain = case.replay(case.step) if is_noise_sized(case.distance.error) else None
-    if plain is None or case.budget.allows(case.gap(plain)):
-        return case
-    return imitated(case, plain, case.budget_for(case.step, plain)) or case
-
-
 def imitated(case: Case, plain: Array, budget: Budget) -> ImitatedCase | None:
     """In the arithmetic that leaves least. `plain` and `budget` are those of exact arithmetic."""
     error = case.gap(plain).error
@@ -72,7 +65,7 @@ def imitated(case: Case, plain: Array, budget: Budget) -> ImitatedCase | None:
     for arithmetic in ARITHMETICS:
         if case.link.unit < arithmetic.unit and is_noise_sized(error, arithmetic.unit):
             found = _attempt(case, plain, arithmetic)
-            if found and (not best or found.distance.error < 0.9 * best.distance.error):
+            if found and (not best or found.distance.error < _BETTER * best.distance.error):
                 best = found
         if best and _DECISIVE * best.distance.error < error and budget.allows(best.distance):
             break
@@ -89,7 +82,7 @@ def _attempt(case: Case, plain: Array, arithmetic: Arithmetic) -> ImitatedCase |
         return None
 
     def noise_of(coarse: Container[str]) -> Array:
-        left = case.residual(_imitate(case, case.step, arithmetic, coarse))
+        left = case.residual(imitate(case, case.step, arithmetic, coarse))
         return np.zeros_like(observed) if left is None else observed - left
 
     noise = noise_of(affected)
@@ -111,20 +104,17 @@ def _attempt(case: Case, plain: Array, arithmetic: Arithmetic) -> ImitatedCase |
     return ImitatedCase(**given, arithmetic=arithmetic, coarse=frozenset(affected), noise=noise)
 
 
-def _imitate(
+def imitate(
     case: Case, step: Step, arithmetic: Arithmetic, coarse: Container[str], shake: float = 0.0
 ) -> Array | None:
     """`shake` jitters the values that the step computes, before they are rounded."""
-    computed = {key for call in step for key in call.outputs}
+    inexact = _inexact(case) if shake else set()
     rng = np.random.default_rng(0)
 
     def rewrite(call: Call, inputs: list[Array]) -> tuple[Op, list[Array]]:
-        if call.name not in coarse:
-            return call.op, inputs
-        if shake:
-            pairs = zip(call.inputs, inputs)
-            inputs = [jitter(x, shake, rng) if key in computed else x for key, x in pairs]
-        return arithmetic.rewrite(call, inputs)
+        pairs = zip(call.inputs, inputs)
+        inputs = [jitter(x, shake, rng) if key in inexact else x for key, x in pairs]
+        return arithmetic.rewrite(call, inputs) if call.name in coarse else (call.op, inputs)
 
     result = case.replay(step, rewrite)
     if result is None or not arithmetic.everywhere:
@@ -132,19 +122,31 @@ def _imitate(
     return arithmetic.round(jitter(result, shake, rng) if shake else result)
 
 
+def _inexact(case: Case) -> set[str]:
+    """The step's values that two correct sides need not agree on to the last bit."""
+    found: set[str] = set()
+    for call in case.observed:
+        if allowance(call, case.trace, SINGLE) or found.intersection(call.inputs):
+            found.update(call.outputs)
+    return found
+
+
 def _limit(case: ImitatedCase, plain: Array, budget: Budget) -> Budget:
     """A value that float32 rounding moves across a coarse boundary moves by a whole step."""
     limit = budget.times(_TENSOR_CORES if case.link.unit < HALF else 1)
-    inner = (call.op.kind in ("attention", "rnn") for call in case.step if call.name in case.coarse)
-    if case.arithmetic.inputs and any(inner):  # their inner products are not imitated
-        shaken: Array | None = plain
+    rounding = [call for call in case.step if call.name in case.coarse and case.arithmetic.inputs]
+    rounded = {key for call in rounding for key in call.inputs}
+    noise = measure(plain, case.ours)
+    if any(call.op.kind in ("attention", "rnn") for call in rounding):
+        moved = noise  # their inner products are not imitated
+    elif case.arithmetic.everywhere or rounded & _inexact(case):
+        shaken = imitate(case, case.step, case.arithmetic, case.coarse, case.budget.error)
+        moved = measure(np.asarray(shaken), case.ours)
     else:
-        shaken = _imitate(case, case.step, case.arithmetic, case.coarse, case.budget.error)
-    moved = Gap(0.0, 0.0) if shaken is None else measure(shaken, case.ours)
-    if moved.error <= budget.error:
         return limit
-    worst = max(moved.worst, float(np.abs(case.noise).max()) / 2)
-    return limit.widened(Gap(1.5 * moved.error, worst, moved.peak))
+    # Few values cross, so one trial can be far too lucky.
+    error, worst = max(1.5 * moved.error, noise.error / 5), max(moved.worst, noise.worst / 2)
+    return limit.widened(Gap(error, worst, moved.peak))
 
 
 def _cosine(one: Array, other: Array) -> float:

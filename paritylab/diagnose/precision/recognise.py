@@ -7,6 +7,7 @@ import numpy as np
 from paritylab.arrays import Array
 from paritylab.diagnose.case import Case, Step
 from paritylab.diagnose.precision.arithmetic import HALVES, cast, has_many_weights
+from paritylab.diagnose.precision.halves import in_their_half
 from paritylab.diagnose.precision.imitation import ImitatedCase, imitated, is_noise_sized
 from paritylab.graph import Call
 from paritylab.judge.budget import Budget
@@ -39,6 +40,16 @@ def coarser_arithmetic(case: Case, step: Step | None = None) -> Precision | None
         return None
     error = max(ours.error, theirs.error)
     return Precision(ours.theirs, theirs.theirs, error, theirs.calls or ours.calls)
+
+
+def beside_noise(case: Case) -> Case:
+    """The case in their arithmetic, if its noise shows beside the fault; otherwise as it is."""
+    if rounded := in_their_half(case):
+        return rounded
+    plain = case.replay(case.step) if is_noise_sized(case.distance.error) else None
+    if plain is None or case.budget.allows(case.gap(plain)):
+        return case
+    return imitated(case, plain, case.budget_for(case.step, plain)) or case
 
 
 def _explain(case: Case, plain: Array, budget: Budget) -> Precision | None:

@@ -47,6 +47,7 @@ def watching_construction(base: Any) -> Iterator[None]:
         if source := calling_line():
             _built_at[id(self)] = (weakref.ref(self), source)
 
+    vars(initialise)["__signature__"] = inspect.signature(original)  # some readers ignore `wraps`
     base.__init__ = initialise
     try:
         yield

@@ -4,6 +4,7 @@ Keras has no hooks. Every layer, and every node of a functional model, passes th
 `Operation.__call__`, so that is wrapped for the length of a run.
 """
 
+import copy
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -156,8 +157,6 @@ class Capture:
         keywords = (
             kwargs if kwargs.get("training") is not None else {**kwargs, "training": inherited}
         )
-        with self._as_leaf():
-            result = run(*args, **kwargs)
 
         def describe() -> Op:
             describer = describer_for(operation)
@@ -168,7 +167,12 @@ class Capture:
                 "opaque", {"type": type(operation).__name__}, _own_weights(operation, deep=True)
             )
 
-        return self.tape.call(name, describe, inputs, result)
+        # Training overwrites a norm's statistics, and the op must hold the ones that it was given.
+        updates = keywords["training"] and isinstance(operation, keras.layers.BatchNormalization)
+        earlier = copy.deepcopy(describe()) if updates else None
+        with self._as_leaf():
+            result = run(*args, **kwargs)
+        return self.tape.call(name, lambda: earlier or describe(), inputs, result)
 
     def _separable(self, layer: Any, x: Any, shape: Shape) -> Any:
         """As its two convolutions, which is how other frameworks write it."""

@@ -123,7 +123,16 @@ class Capture(TorchFunctionMode):
         if name in _RECURRENT and isinstance(args[3], bool) and args[4] > 1:
             with self:
                 return _layer_by_layer(func, *args)
+        # Training overwrites a norm's statistics, and the op must hold the ones that it was given.
+        earlier = (
+            [t.clone() for t in _tensors_in(args[1:3])]
+            if name == "batch_norm" and kwargs.get("training")
+            else []
+        )
         result = func(*args, **kwargs)
+        if earlier:
+            self._are_constant(earlier)
+            args = (args[0], *earlier, *args[3:])
         output = args[0] if name == "setitem" else result
         if not isinstance(output, torch.Tensor | tuple | list) or not (made := _tensors_in(output)):
             return result

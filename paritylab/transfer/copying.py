@@ -76,6 +76,8 @@ def check_writable(b: Host) -> None:
 def plan_copy(a: Host, b: Host, options: Options) -> tuple[Plan, Run]:
     recording = record_both(a, b, replace(options, in_turn=False, only=()))
     check_writable(b)
+    if any(call.op.settings.get("withheld") for call in recording.a.trace.calls):
+        raise ParityError(f"{a.spec.label} holds no weights. Record it again with --with-weights.")
     runs = [replace(run, trace=_whole(run)) for run in (recording.a, recording.b)]
     layer_map = expand_map(options.layer_map, *(named_values(run.trace) for run in runs))
     started = [run.host.submit(survey, run.trace, run.feed, run.host.folder) for run in runs]

@@ -23,6 +23,7 @@ class Style:
     interleaved: bool = False
     base: float = 10000.0
     rotated: int = DEPTH
+    angles: str = "float64"
     tiled: bool = False
     forgets_offset: bool = False
     norm_offset: float = 0.0
@@ -39,9 +40,8 @@ def rotation(style, start, count):
     index = np.arange(half)
     first, second = (2 * index, 2 * index + 1) if style.interleaved else (index, index + half)
     angles, turn = np.zeros((count, DEPTH), np.float32), np.zeros((DEPTH, DEPTH), np.float32)
-    angles[:, first] = angles[:, second] = positions[:, None] * style.base ** (
-        -index / max(half, 1)
-    )
+    frequencies = np.exp(-np.log(style.base) * index / max(half, 1)).astype(style.angles)
+    angles[:, first] = angles[:, second] = positions[:, None].astype(style.angles) * frequencies
     turn[second, first], turn[first, second] = -1, 1
     return np.cos(angles), np.sin(angles), turn
 

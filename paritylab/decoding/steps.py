@@ -9,7 +9,7 @@ from paritylab.compare import Progress, conclude, examine
 from paritylab.decoding.decoder import Decoder
 from paritylab.decoding.prompts import Prompt
 from paritylab.decoding.windows import Windows
-from paritylab.diagnose.causes.attention import explain_attention
+from paritylab.diagnose.causes.attention import settle_attention
 from paritylab.errors import ParityError
 from paritylab.isolate.links import Isolation
 from paritylab.options import Options
@@ -96,9 +96,7 @@ class _Decoding:
         )
         if self.earlier:
             host = (recording.a if recording.reruns_a else recording.b).host
-            outcome.faults |= explain_attention(
-                host, outcome.isolation, outcome.faults, self.earlier
-            )
+            settle_attention(host, outcome.isolation, outcome.faults, self.earlier)
         if self.windows:  # a window is no run that could be repeated, so the prompt's stands in
             a, b = (
                 (recording.a, self.first.b) if recording.reruns_a else (self.first.a, recording.b)

@@ -149,3 +149,10 @@ def test_any_scale_is_fitted(scale, fused_qkv, qk_norm):
     style = Style(fused_qkv=fused_qkv, qk_norm=qk_norm)
     report = paritylab.diff(Decoder(style), Decoder(replace(style, scale=scale)), PADDED)
     assert only_fault(report)[1::2] == ("attention-scale", pytest.approx(scale, rel=1e-4))
+
+
+def test_angles_rounded_in_single_precision_match_on_a_long_sequence():
+    tokens = np.random.default_rng(1).integers(0, 50, (1, 200))
+    assert_matches(paritylab.diff(Decoder(), Decoder(Style(angles="float32")), tokens))
+    report = paritylab.diff(Decoder(), Decoder(Style(angles="float32", base=10010.0)), tokens)
+    assert only_fault(report) == ("blocks.1.attn", "rope", 10000, 10010)

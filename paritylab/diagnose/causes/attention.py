@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import cast
 
 import numpy as np
 
@@ -27,6 +28,7 @@ from paritylab.diagnose.findings import oriented
 from paritylab.errors import RunError
 from paritylab.graph import Call, Trace
 from paritylab.isolate.links import Isolation, Link
+from paritylab.judge.budget import Budget
 from paritylab.ops import computable, evaluate
 from paritylab.report.model import Finding
 from paritylab.sides.base import Side, Stop
@@ -39,15 +41,23 @@ class _Solved:
     theirs: Form
     end: Link  # where their result was read
     error: float
+    angles: Budget  # for a pair inside, since two sides' tables of angles are rounded differently
 
 
 def explain_attention(
-    host: Host,
-    isolation: Isolation,
-    faults: Mapping[str, Finding],
-    earlier: Sequence[Isolation] = (),
+    host: Host, isolation: Isolation, faults: dict[str, Finding]
 ) -> dict[str, Finding]:
-    """Better findings for the faults that lie in an attention. `earlier` are decoding steps."""
+    settle_attention(host, isolation, faults)
+    return {}
+
+
+def settle_attention(
+    host: Host, isolation: Isolation, faults: dict[str, Finding], earlier: Sequence[Isolation] = ()
+) -> None:
+    """Name the cause of each fault in an attention, or drop it and pass its link if it is rounding.
+
+    `earlier` are the decoding steps before this one.
+    """
     ours = isolation.plan.ours
     suspected = [
         (site, ends)
@@ -56,16 +66,23 @@ def explain_attention(
         and not faults.keys().isdisjoint({*site.inside, ends[0].key})
     ]
     contexts = _our_contexts(host, isolation, [site for site, _ in suspected])
-    found: dict[str, Finding] = {}
+    links, pending = cast("dict[str, Link]", isolation.links), dict(faults)
     for site, ends in suspected:
-        inside = [key for key in faults if key in site.inside and key not in found]
-        if site.context not in contexts or not (inside or ends[0].key in faults):
+        inside = [key for key in pending if key in site.inside]
+        if site.context not in contexts or not (inside or ends[0].key in pending):
             continue
-        if solved := _solve(isolation, site, contexts[site.context], ends, earlier):
-            keys = [*inside, *({solved.end.key} & faults.keys())]
-            if keys and (finding := _worded(isolation, site, solved, isolation.links[keys[0]])):
-                found |= dict.fromkeys(keys, finding)
-    return found
+        if not (solved := _solve(isolation, site, contexts[site.context], ends, earlier)):
+            continue
+        keys = list(dict.fromkeys([*inside, *({solved.end.key} & pending.keys())]))
+        finding = _worded(isolation, site, solved, links[keys[0]]) if keys else None
+        for key in keys:
+            link = links[key]
+            if finding:
+                faults[key] = finding
+                del pending[key]
+            elif solved.ours.rope != "none" and not link.rule and solved.angles.allows(link.gap):
+                links[key] = replace(link, passed=True, budget=solved.angles)
+                del faults[key], pending[key]
 
 
 def _ends(isolation: Isolation, site: Site, faults: Mapping[str, Finding]) -> list[Link]:
@@ -159,7 +176,8 @@ def _solve(
                 if end.key != site.context:
                     seen = replace(seen, tail=_tail(isolation, site, layout, end))
                 if theirs := nearest(ours, seen):
-                    return _Solved(ours, theirs, end, seen.error(theirs))
+                    angles = Budget(4, 32).times(seen.rounding(ours))
+                    return _Solved(ours, theirs, end, seen.error(theirs), angles)
     return None
 
 

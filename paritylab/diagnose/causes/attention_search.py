@@ -65,15 +65,17 @@ class Observation:
     def error(self, form: Form) -> float:
         return measure(self.computed(form), self.wanted).error
 
+    def rounding(self, form: Form) -> float:
+        """The relative error of the parts as they are used. An angle's grows with the position."""
+        positions = self.given.start + self.given.parts[0].shape[1]
+        return self.unit * (3 if self.unit >= HALF else 16 + (form.rope != "none") * positions / 2)
+
     def reproduced_by(self, form: Form) -> bool:
-        """Within rounding, which for a rotation's angles grows with the position."""
         result = self.computed(form)
         gap = measure(result, self.wanted)
-        positions = self.given.start + self.given.parts[0].shape[1]
-        units = 3.0 if self.unit >= HALF else 16 + (form.rope != "none") * positions / 2
-        if not gap.error < min(1e3 * units * self.unit, 0.2):
+        rng, size = np.random.default_rng(0), self.rounding(form)
+        if not gap.error < min(1e3 * size, 0.2):
             return False
-        rng, size = np.random.default_rng(0), units * self.unit
         shaken = replace(self.given, parts=tuple(jitter(x, size, rng) for x in self.given.parts))
         moved = measure(self.computed(form, shaken), result)
         return Budget(size, 4 * size).widened(moved).allows(gap)
@@ -181,6 +183,7 @@ def _changes(form: Form, given: Projections) -> Iterator[dict[str, Any]]:
     yield {"tiled": not form.tiled}
     yield from ({"ahead": ahead} for ahead in (None, 0))
     yield {"behind": None}
+    yield {"ahead": form.behind, "behind": form.ahead}
     for padding in (None, *range(len(given.masks))):
         yield {"padding": padding, "inverted": False}
     for stranded in _STRANDED:
@@ -247,6 +250,7 @@ def _fitted(form: Form, seen: Observation, names: Sequence[str]) -> Form:
 
 def _round_values(value: float) -> Iterator[float]:
     """What a person would have written, the simplest first."""
+    yield 2 ** (round(2 * math.log2(value)) / 2) if value < 2 else float(f"{value:.1g}")
     yield from (float(f"{value:.{digits}g}") for digits in (1, 2))
     if value < 1:
         yield from (1 / round(1 / value), round(value**-2) ** -0.5)

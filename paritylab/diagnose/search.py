@@ -11,6 +11,8 @@ from paritylab.arrays import Array
 from paritylab.diagnose.case import Case, Guess
 from paritylab.diagnose.causes import CAUSES, LAST_RESORTS, SUBTLE, Cause
 from paritylab.diagnose.precision import coarser_arithmetic
+from paritylab.diagnose.steps import changed
+from paritylab.graph import Call
 
 _NEAR = 1e3  # a guess this many cheap budgets away may still be within the full budget
 _FINE, _COARSE = 1e-5, 0.03  # between these, what is left may be TF32's doing, or the like
@@ -40,6 +42,7 @@ def prove(views: Sequence[Case], familiar: Container[tuple[Any, ...]] = ()) -> P
     """The best explanation in any view of one case. `familiar` mistakes were found before."""
     attempts: tuple[Callable[[Case], Proof | None], ...] = (
         partial(_declared, causes=CAUSES),
+        _repeated,
         partial(_guessed, causes=CAUSES, familiar=familiar),
         partial(_declared, causes=(*CAUSES, *LAST_RESORTS)),
         partial(_guessed, causes=LAST_RESORTS, familiar=familiar),
@@ -149,6 +152,38 @@ def _guessed(
         if decisive or signature(case, guess) in familiar:
             break
     return Proof(case, (best[0],), best[1]) if best else None
+
+
+def _repeated(case: Case) -> Proof | None:
+    """One wrong setting in several like layers of a long step, as a wrong default gives."""
+    kinds = Counter(call.op.kind for call in case.calls("norm", "activation"))
+    tried = set()
+    for guess in _guesses(case, SUBTLE) if max(kinds.values(), default=0) > 1 else ():
+        others = [
+            c for c in case.calls(guess.call.op.kind) if c.op.settings == guess.call.op.settings
+        ]
+        is_new = signature(case, guess) not in tried and len(guess.step) == len(case.step)
+        if len(others) < 2 or guess.loose or not is_new:
+            continue
+        tried.add(signature(case, guess))
+        if _left(case, whole := _in_each(case, guess, others), case.trial(whole.step)) is None:
+            continue
+        for call in list(others):  # name only the layers in which the mistake shows
+            fewer = _in_each(case, guess, [each for each in others if each is not call])
+            if _left(case, fewer, case.trial(fewer.step)) is not None:
+                whole, others = fewer, [each for each in others if each is not call]
+        if len(others) > 1:
+            guesses = tuple(replace(whole, call=call) for call in others)
+            return Proof(case, guesses, case.gap(case.replay(whole.step)).error)
+    return None
+
+
+def _in_each(case: Case, guess: Guess, calls: Sequence[Call]) -> Guess:
+    wrong = next(call.op for call in guess.step if call.name == guess.call.name)
+    step = case.step
+    for call in calls:
+        step = changed(step, call, replace(wrong, weights=call.op.weights))
+    return replace(guess, step=step)
 
 
 def _two(case: Case, familiar: Container[tuple[Any, ...]]) -> Proof | None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from paritylab.diagnose.case import Case
-from paritylab.diagnose.causes.attention import explain_attention
+from paritylab.diagnose.causes.attention import settle_attention
 from paritylab.diagnose.effect import Imitation, with_effects
 from paritylab.diagnose.findings import located, main_call, oriented, proven
 from paritylab.diagnose.hidden import hidden_differences
@@ -18,6 +18,7 @@ from paritylab.diagnose.precision import (
     beside_noise,
     coarser_arithmetic,
     hidden_by_rounding,
+    in_their_half,
     summary,
 )
 from paritylab.diagnose.reframe import mirrored, narrowed
@@ -32,7 +33,7 @@ from paritylab.report.model import Finding
 from paritylab.sides.hosts import Host
 
 # No later layer can undo these, so they are spared the run that looks for one.
-_FINAL = {"norm-eps", "overflow", "train-mode"}
+_FINAL = {"dilation", "norm-eps", "overflow", "pad-value", "pool-count", "train-mode"}
 
 
 @dataclass
@@ -68,7 +69,7 @@ def triage(host: Host, isolation: Isolation) -> Outcome:
     _look_beneath_rounding(outcome, links)
     _clear_undone(host, outcome)
     _drop_partial_accounts(outcome.faults)
-    outcome.faults.update(explain_attention(host, isolation, outcome.faults))
+    settle_attention(host, isolation, outcome.faults)
     outcome.notes.extend(_precision_notes(outcome))
     outcome.faults = with_effects(host, isolation, outcome.faults, outcome.imitations)
     _split_by_layer(outcome.faults)
@@ -116,6 +117,8 @@ def _diagnose(whole: Case, outcome: Outcome) -> Finding:
     views = [identified(view) for view in (case, mirror) if view]
     if mirror:
         views = [replace(a, their_step=b.step) for a, b in zip(views, views[::-1])]
+    if (sharp := in_their_half(views[0])) and (proof := prove_one(sharp, outcome.familiar)):
+        return _record(proof, sharp, key, outcome)
     proof = prove(views, outcome.familiar)
     if not proof and (noisy := beside_noise(views[0])) is not views[0]:
         views = [noisy]

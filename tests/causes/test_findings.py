@@ -170,6 +170,16 @@ def test_a_wrong_eps_is_found_in_a_folded_norm(tmp_path):
         assert (fault.cause, fault.a, fault.b) == ("norm-eps", *sides)
 
 
+def test_one_wrong_default_is_named_in_each_layer_of_an_unrecorded_block(tmp_path):
+    def block(eps):
+        return seeded(nn.Sequential(conv(), nn.BatchNorm2d(4, eps), conv(), nn.BatchNorm2d(4, eps)))
+
+    x = sample_input(IMAGE)
+    np.savez(tmp_path / "b.npz", **{"3": block(1e-3)(torch.from_numpy(x)).detach().numpy()})
+    report = paritylab.diff(block(1e-5), str(tmp_path / "b.npz"), x)
+    assert summary(report) == [("1", "norm-eps"), ("3", "norm-eps")]
+
+
 def test_two_layers_exchanged_are_both_named():
     a, b = (seeded(nn.Sequential(conv(), nn.Tanh(), conv())) for _ in "ab")
     b[0], b[2] = b[2], b[0]

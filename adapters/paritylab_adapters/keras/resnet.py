@@ -79,8 +79,13 @@ def _given(op: Op, role: str) -> Any:
     if role not in op.weights:
         return "zeros"
     weight = np.asarray(op.weights[role])
-    weight = weight.transpose(2, 3, 1, 0) if weight.ndim == 4 else weight.T
-    return lambda shape, dtype=None: keras.ops.convert_to_tensor(np.array(weight, order="C"), dtype)
+
+    def initializer(shape: Any, dtype: Any = None) -> Any:
+        tensor = keras.ops.convert_to_tensor(np.array(weight, order="C"), dtype)
+        order = (*range(2, weight.ndim), 1, 0)  # the backend transposes faster than NumPy does
+        return keras.ops.transpose(tensor, order) if weight.ndim > 1 else tensor
+
+    return initializer
 
 
 def _layer(op: Op, name: str) -> Any:

@@ -59,7 +59,7 @@ def bias(case: Case) -> Iterator[Guess]:
         theirs = _biases(declared or {})
         for biases, values in _mistakes(call, ours) if ours else ():
             visible = declared is not None and case.alike(_total(biases), _total(theirs))
-            if visible or case.guessing:
+            if visible or (case.guessing and (declared is None or len(case.their_step) > 1)):
                 yield _guess(case, call, biases, values, visible=visible)
         if theirs and not ours:
             yield _guess(case, call, theirs, ("none", "present"), visible=True)

@@ -137,7 +137,8 @@ def scale(case: Case) -> Iterator[Guess]:
             if value:
                 yield _scaled(call, case.changed(call, times(value)), factor, value, loose=loose)
     inner = (call.outputs[0] for call in case.calls(*LEARNED))
-    for key in dict.fromkeys([case.key, *starts(case.step)[:2], *inner]):
+    unseen = [] if _is_shown(case) else [*starts(case.step)[:2], *inner]
+    for key in dict.fromkeys([case.key, *unseen]):
         build = partial(_with_factor, case, key)
         for value, loose in fit(case, build, 1.0, 1.1) if is_float(case.value(key).dtype) else ():
             if value:

@@ -81,6 +81,12 @@ def test_other_noise_of_that_size_is_a_fault(tmp_path, layers, size):
     assert (report.verdict, precisions(report)) == ("diverged", [])
 
 
+@pytest.mark.slow
+def test_a_fault_that_shrinks_values_is_not_taken_for_truncation(tmp_path):
+    model = coarse(net(), lambda x: x * (1 - 3.5e-4))
+    assert against(model, tmp_path, "blocks").verdict == "diverged"
+
+
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 def test_weights_that_were_saved_narrow_are_a_note_on_either_side(dtype):
     rounded = net().to(getattr(torch, dtype)).float()

@@ -1,7 +1,14 @@
 """Tell coarse arithmetic, such as TF32, from faults, by imitating it."""
 
-from paritylab.diagnose.precision.halves import hidden_by_rounding
+from paritylab.diagnose.precision.halves import hidden_by_rounding, in_their_half
 from paritylab.diagnose.precision.notes import summary
 from paritylab.diagnose.precision.recognise import Precision, beside_noise, coarser_arithmetic
 
-__all__ = ["Precision", "beside_noise", "coarser_arithmetic", "hidden_by_rounding", "summary"]
+__all__ = [
+    "Precision",
+    "beside_noise",
+    "coarser_arithmetic",
+    "hidden_by_rounding",
+    "in_their_half",
+    "summary",
+]

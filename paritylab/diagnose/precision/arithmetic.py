@@ -1,7 +1,7 @@
 """The kinds of coarse arithmetic that hardware and frameworks use, as changes to an op."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Literal
 
@@ -25,6 +25,7 @@ class Arithmetic:
     inputs: bool  # whether it rounds them
     weights: Literal["factors", "all"]  # the factors are the matrices of products
     everywhere: bool = False  # it rounds around every op, and not only before products
+    shrinks: float = 0.0  # the share by which its rounding makes a value smaller, on average
 
     def round(self, array: Array) -> Array:
         with np.errstate(all="ignore"):
@@ -81,13 +82,11 @@ def _with_half(dtype: str) -> list[Arithmetic]:
     ]
 
 
-_TF32_ROUNDINGS = (
-    partial(_tf32, carry=0x1000),  # ties away from zero
-    partial(_tf32, carry=0xFFF, to_even=True),
-    partial(_tf32, carry=0),  # truncated
-)
+_TF32 = Arithmetic("TF32", HALVES["float16"], partial(_tf32, carry=0x1000), True, "factors")
 ARITHMETICS = (
-    *(Arithmetic("TF32", HALVES["float16"], each, True, "factors") for each in _TF32_ROUNDINGS),
+    _TF32,  # ties go away from zero; one H100 run shows both this and the next
+    replace(_TF32, narrow=partial(_tf32, carry=0xFFF, to_even=True)),
+    replace(_TF32, narrow=partial(_tf32, carry=0), shrinks=0.72 * _TF32.unit),
     *(arithmetic for dtype in HALVES for arithmetic in _with_half(dtype)),
 )
 """The likeliest first."""

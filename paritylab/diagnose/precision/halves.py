@@ -82,7 +82,11 @@ def in_their_half(case: Case) -> RoundedCase | None:
         ):
             return None
         tried.append(replace(rounded, ours=result))
-    best = min(tried, key=lambda each: each.distance.error)
+    # A fault blurs which of the two fits, but only a model that was cast takes a cast input.
+    theirs = case.isolation.plan.theirs
+    was_cast = any(theirs.values[c.outputs[0]].dtype == dtype for c in theirs.of_kind("input"))
+    likely, other = tried if was_cast else tried[::-1]
+    best = other if 2 * other.distance.error < likely.distance.error else likely
     # Within a step, float32 rounding now and then tips a value to the next half-precision one.
     names = {call.name for call in case.step}
     shaken = imitate(case, case.step, best.arithmetic, names, cheap.error)

@@ -81,8 +81,8 @@ def _attempt(case: Case, plain: Array, arithmetic: Arithmetic) -> ImitatedCase |
     if arithmetic.everywhere and not np.array_equal(arithmetic.round(case.theirs), case.theirs):
         return None
 
-    def noise_of(coarse: Container[str]) -> Array:
-        left = case.residual(imitate(case, case.step, arithmetic, coarse))
+    def noise_of(coarse: Container[str], rounding: Arithmetic = arithmetic) -> Array:
+        left = case.residual(imitate(case, case.step, rounding, coarse))
         return np.zeros_like(observed) if left is None else observed - left
 
     noise = noise_of(affected)
@@ -95,10 +95,10 @@ def _attempt(case: Case, plain: Array, arithmetic: Arithmetic) -> ImitatedCase |
         some = [name for name, share in zip(affected, shares) if share > 0.25]
         options = [(affected, noise), (some, noise_of(some))]
         affected, noise = min(options, key=lambda each: float(np.linalg.norm(observed - each[1])))
-    # Among few elements, a fault can resemble the noise by chance.
-    if _cosine(observed, noise) < min(4 / math.sqrt(noise.size), 0.9):
-        return None
-    if not 0.3 < np.vdot(observed, noise) / np.vdot(noise, noise) < 3:
+    # Truncation shrinks values, as many faults do, so only its irregular part is evidence.
+    shrunk = replace(arithmetic, narrow=lambda x: x * (1 - arithmetic.shrinks))
+    smooth = noise_of(affected, shrunk) if arithmetic.shrinks else 0
+    if not _contains(observed - smooth, noise - smooth):
         return None
     given = members(case, ours=plain + noise)
     return ImitatedCase(**given, arithmetic=arithmetic, coarse=frozenset(affected), noise=noise)
@@ -147,6 +147,12 @@ def _limit(case: ImitatedCase, plain: Array, budget: Budget) -> Budget:
     # Few values cross, so one trial can be far too lucky.
     error, worst = max(1.5 * moved.error, noise.error / 5), max(moved.worst, noise.worst / 2)
     return limit.widened(Gap(error, worst, moved.peak))
+
+
+def _contains(observed: Array, noise: Array) -> bool:
+    by_chance = min(4 / math.sqrt(noise.size), 0.9)
+    related = _cosine(observed, noise) >= max(_RELATED, by_chance)
+    return related and bool(0.3 < np.vdot(observed, noise) / np.vdot(noise, noise) < 3)
 
 
 def _cosine(one: Array, other: Array) -> float:

@@ -36,7 +36,13 @@ class Adapter:
         """One of the adapter's modules: "side", "resnet", "fixes" and so on."""
         if not self.has(part):
             raise ParityError(f"The {self.name} adapter has no support for '{part}'.")
-        return import_module(f"{self.package}.{part}")
+        try:
+            return import_module(f"{self.package}.{part}")
+        except ImportError as error:
+            reason = str(error).strip().partition("\n")[0]
+            raise ParityError(
+                f"Cannot import {self.name}: {reason}. {_install(self.name)}"
+            ) from None
 
     @property
     def installed(self) -> bool:
@@ -49,9 +55,11 @@ class Adapter:
 def require(*modules: str, extra: str) -> None:
     for module in modules:
         if find_spec(module) is None:
-            raise ParityError(
-                f"{module} is not installed. In paritylab's folder, run: pip install '.[{extra}]'"
-            )
+            raise ParityError(f"{module} is not installed. {_install(extra)}")
+
+
+def _install(extra: str) -> str:
+    return f"In paritylab's folder, run: pip install '.[{extra}]'"
 
 
 @cache

@@ -6,9 +6,10 @@ import re
 import sys
 import sysconfig
 import weakref
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache, wraps
+from functools import cache, lru_cache, wraps
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -74,3 +75,21 @@ def _assignments(cls: Any) -> dict[str, Source]:
         if match := re.match(r"\s*self\.(\w+)\s*=", linecache.getline(code.co_filename, line)):
             found[match[1]] = Source(code.co_filename, line)
     return found
+
+
+def naming_lines() -> dict[str, Source]:
+    """Where the user's loaded code says `name="..."`, for each name that it gives only once."""
+    files = {
+        getattr(module, "__dict__", {}).get("__file__") for module in list(sys.modules.values())
+    }
+    found: dict[str, list[Source]] = defaultdict(list)
+    for file in filter(is_users, (file for file in files if isinstance(file, str))):
+        for name, line in _names_given("".join(linecache.getlines(file))):
+            found[name].append(Source(file, line))
+    return {name: places[0] for name, places in found.items() if len(places) == 1}
+
+
+@lru_cache(maxsize=1024)
+def _names_given(code: str) -> list[tuple[str, int]]:
+    lines = enumerate(code.splitlines(), 1)
+    return [(name, n) for n, line in lines for name in re.findall(r"\bname=[\"']([^\"']+)", line)]

@@ -3,6 +3,7 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -69,9 +70,10 @@ class BuiltIn(Spec):
         model_family(self.model).prepare(self.setup, folder)
 
     def preload(self) -> None:
-        if self.adapter.has("startup") and self.setup.bare:
-            self.adapter.part("startup").import_sparingly()
-        self.adapter.part(model_family(self.model).PART)
+        with suppress(ImportError, ParityError):  # loading will report it
+            if self.adapter.has("startup") and self.setup.bare:
+                self.adapter.part("startup").import_sparingly()
+            self.adapter.part(model_family(self.model).PART)
 
     def load(self, folder: Path) -> Side:
         family = model_family(self.model)

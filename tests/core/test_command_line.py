@@ -138,6 +138,14 @@ def test_a_missing_framework_gives_the_install_command(run, monkeypatch):
     assert status == 2 and "pip install '.[keras]'" in err
 
 
+def test_a_framework_that_fails_to_import_gives_the_install_command(run, tmp_path, monkeypatch):
+    (tmp_path / "keras.py").write_text("import a_missing_backend")
+    monkeypatch.undo()
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    status, _, err = run("diff resnet18 --a keras --b keras")
+    assert status == 2 and "a_missing_backend" in err and "pip install '.[keras]'" in err
+
+
 def test_fortran_order_big_endian_and_awkward_paths(run, tmp_path):
     folder = tmp_path / "a b: é"
     folder.mkdir()

@@ -83,13 +83,14 @@ def test_the_other_backends(backend, monkeypatch):
 def test_masks_reach_a_recurrent_layer_through_substitution():
     def tagger():
         ids = keras.Input((None,), dtype="int32")
-        x = layers.Embedding(9, 4, mask_zero=True, name="embed")(ids)
+        x = layers.Embedding(9, 4, mask_zero=True, name="tag_ids")(ids)
         return keras.Model(ids, layers.Dense(2)(layers.Bidirectional(layers.GRU(3))(x)))
 
     a, b = tagger(), tagger()
     weights = a.get_weights()
     b.set_weights([weights[0] + 0.1, *weights[1:]])
-    assert located(paritylab.diff(a, b, np.array([[3, 4, 0, 0]]))) == ["embed"]
+    report = paritylab.diff(a, b, np.array([[3, 4, 0, 0]]))
+    assert located(report) == ["tag_ids"] and report.faults[0].source.file == __file__
 
 
 def test_named_inputs_and_mixed_precision():

@@ -19,7 +19,7 @@ from keras.src.ops.symbolic_arguments import SymbolicArguments
 
 from paritylab.arrays import Array, Shape, leaves
 from paritylab.graph import Op
-from paritylab.sources import defining_line
+from paritylab.sources import defining_line, naming_lines
 from paritylab.tape import Tape, Tensors
 from paritylab_adapters.keras.describe import activation, depthwise, pointwise, read
 from paritylab_adapters.keras.describe_rnn import describer_for, is_recurrent
@@ -64,6 +64,7 @@ class Capture:
         self.tape = tape
         self.owners = [root]
         self.inside_leaf = False
+        self.named_at = naming_lines()
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -113,7 +114,7 @@ class Capture:
         # An automatic name depends on what the process built before; an attribute's does not.
         name = attribute.lstrip("_") if attribute and automatic else operation.name
         path = f"{self.tape.path}.{name}" if self.tape.path else name
-        source = defining_line(operation, self.owners[-1], attribute)
+        source = defining_line(operation, self.owners[-1], attribute) or self.named_at.get(name)
         self.tape.enter(
             path, type(operation).__name__, (args, kwargs), source, partial(_own_weights, operation)
         )

@@ -2,7 +2,6 @@
 
 import os
 import sys
-from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
@@ -16,7 +15,8 @@ def import_sparingly() -> None:
     modules: dict[str, Any] = sys.modules
     hidden = [name for name in _OPTIONAL if name not in modules]
     modules.update(dict.fromkeys(hidden))
-    with suppress(ImportError):  # a backend that needs one of them is imported in the usual way
+    try:
         import_module("keras")
-    for name in hidden:
-        del modules[name]
+    finally:
+        for name in hidden:
+            del modules[name]

@@ -232,9 +232,27 @@ def subclassed():
     return net, port, floats(2, 3, 6, 6)
 
 
+class Linear(keras.Layer):
+    def __init__(self, by_rows):
+        super().__init__()
+        self.by_rows = by_rows
+
+    def build(self, shape):
+        self.w, self.b = self.add_weight(shape=(6, 6)), self.add_weight(shape=(6,))
+
+    def call(self, x):
+        return keras.ops.matmul(x, keras.ops.transpose(self.w) if self.by_rows else self.w) + self.b
+
+
+def hand_written():
+    """Square kernels, which only the values can orient."""
+    net = nn.Sequential(nn.Linear(6, 6), nn.Tanh(), nn.Linear(6, 6))
+    return net, chain((6,), Linear(False), L.Activation("tanh"), Linear(True)), floats(8, 6)
+
+
 PAIRS = [
     *(mobile, unet, unet_joined_in_another_order, vgg, conv1d, decoder),
-    *(tagger, gru, transformer, subclassed),
+    *(tagger, gru, transformer, subclassed, hand_written),
 ]
 
 

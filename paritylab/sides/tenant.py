@@ -33,5 +33,6 @@ class Tenant:
         vars(self).pop("side", None)
 
     def reload(self, folder: Path) -> None:
+        self._undo.pop_all()  # the model is about to be built anew
         self.unload()
         self.folder = folder

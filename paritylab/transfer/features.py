@@ -67,10 +67,8 @@ class Features:
         maker = int(first.flat[0] // _MAKER)
         channels = [image // _CHANNEL - maker * (_MAKER // _CHANNEL) for image in images]
         count = int(channels[0].max()) + 1
-        is_folded = (
-            channels[0]
-            != channels[0].reshape(len(first), -1)[:, :1, None].reshape(-1, *[1] * (first.ndim - 1))
-        ).any()
+        by_channel = channels[0].reshape(len(first), -1)  # "C" sorts first
+        is_folded = (by_channel != by_channel[:, :1]).any()
         if not (maker and is_folded and all(0 <= c.min() <= c.max() < count for c in channels)):
             return None
         if count > first.size or not np.array_equal(first % _CHANNEL, second % _CHANNEL):
@@ -156,7 +154,7 @@ def _carried(trace: Trace, call: Call, key: str, x: Array) -> Array | None:
         return least.reshape(value.shape) if least.size == value.size else None
     if op.kind in _PER_CHANNEL and value.layout and "C" in value.layout:
         axis = value.layout.index("C")
-        channels = np.moveaxis(x, axis, 0)[(slice(None), *[0] * (x.ndim - 1))]
+        channels = np.moveaxis(x, axis, -1)[(0,) * (x.ndim - 1)]
         if len(channels) == value.shape[axis]:
             return _spread(channels, range(axis, axis + 1), value.shape)
     if op.kind == "opaque" and not op.weights and value.size == x.size:
@@ -169,12 +167,13 @@ def _hidden_order(trace: Trace, before: str, after: str) -> tuple[int, ...]:
     same = tuple(range(len(trace.values[before].shape)))
     if trace.values[before].data is None or trace.values[after].data is None:
         return same
-    x, y = trace.load(before), sample(trace.load(after)).astype(float)
+    x, y = trace.load(before), trace.load(after)
+    return max(common_orders(x.ndim), key=lambda order: likeness(x.transpose(order), y))
 
-    def likeness(order: tuple[int, ...]) -> float:
-        moved = sample(x.transpose(order)).astype(float)
-        with np.errstate(all="ignore"):
-            found = np.mean((moved - moved.mean()) * (y - y.mean())) / (moved.std() * y.std())
-        return float(found) if found > 0.5 else 0.0
 
-    return max(common_orders(x.ndim), key=likeness)
+def likeness(first: Array, second: Array) -> float:
+    """The correlation of two arrays of one size, or 0 if it is too weak to mean anything."""
+    x, y = (sample(array).astype(float) for array in (first, second))
+    with np.errstate(all="ignore"):
+        found = np.mean((x - x.mean()) * (y - y.mean())) / (x.std() * y.std())
+    return float(found) if found > 0.3 else 0.0

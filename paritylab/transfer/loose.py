@@ -12,8 +12,8 @@ import numpy as np
 from paritylab.align.names import normalised
 from paritylab.align.views import views
 from paritylab.arrays import Array, Shape, Tensor, is_float
-from paritylab.graph import LEARNED, Call, Value
-from paritylab.transfer.features import Features
+from paritylab.graph import LEARNED, Call, Trace, Value
+from paritylab.transfer.features import Features, likeness
 from paritylab.transfer.survey import Survey, constants
 
 _MEANINGS = {
@@ -121,10 +121,47 @@ def oriented(source: Loose, target: Loose, features: Features) -> Array:
     """A's parameter with its elements in the order of B's."""
     array = np.asarray(source.tensor)
     if source.call and target.call and source.places is not None and target.places is not None:
-        ours, theirs = source.places.ravel(), target.places.ravel()
+        ours, theirs = source.places, target.places
         order = features.order(source.call, target.call)
-        if order is not None and order.size == ours.size == theirs.size == array.size:
+        if order is not None and order.size == ours.size:
+            ours = ours.ravel()[order]
+        elif _is_kernel(source):
+            theirs = _as_neutral(target, ours.shape, features.b)
+        elif _is_kernel(target):
+            ours = _as_neutral(source, theirs.shape, features.a)
+        is_known = ours is not source.places or theirs is not target.places
+        if is_known and ours.size == theirs.size == array.size:
             moved = np.empty(array.size, array.dtype)
-            moved[theirs] = array.ravel()[ours[order]]
+            moved[theirs.ravel()] = array.ravel()[ours.ravel()]
             return moved
     return views(Value(array.shape, ""), Value(target.tensor.shape, ""))[0](array)
+
+
+def _is_kernel(loose: Loose) -> bool:
+    kind = loose.call.op.kind if loose.call else ""
+    return kind in ("conv", "conv_transpose", "dense") and len(loose.axes) > 1
+
+
+def _as_neutral(hidden: Loose, shape: Shape, trace: Trace) -> Array:
+    """The places of a hand-written layer's kernel, in the neutral layout, which has this shape.
+
+    Code that applies a kernel itself mostly holds it as [*window, in, out].
+    """
+    assert hidden.call and hidden.places is not None
+    places = hidden.places
+    if places.shape != (*shape[2:], shape[1], shape[0]):
+        return places
+    if places.shape == shape and len(shape) == 2 and _multiplies_by_rows(hidden, trace):
+        return places.copy()
+    return np.moveaxis(places, (-1, -2), (0, 1))
+
+
+def _multiplies_by_rows(hidden: Loose, trace: Trace) -> bool:
+    """Whether the recorded output follows `x @ kernel.T`, which a square shape cannot tell."""
+    assert hidden.call
+    kernel = np.asarray(hidden.tensor, float)
+    ends = [trace.values[key] for key in (*hidden.call.inputs[:1], *hidden.call.outputs[:1])]
+    if len(ends) < 2 or ends[0].shape != ends[1].shape or ends[0].shape[-1:] != kernel.shape[:1]:
+        return False
+    x, y = (np.asarray(value.data, float) for value in ends)
+    return likeness(x @ kernel.T, y) > likeness(x @ kernel, y)

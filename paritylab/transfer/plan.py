@@ -65,15 +65,30 @@ class Plan:
         for call in node.calls:
             for role in call.op.weights:
                 if (addresses := self.a.addresses(call, role)) is not None:
-                    self._read[addresses] = True
+                    self._read[addresses[addresses >= 0]] = True
         for source, target in _regrouped(node, partner):
-            given = _as_roles_of(target.op, source.op)
+            given = self._as_roles_of(target, source.op)
             for role in given.keys() - target.op.weights.keys():
                 if (given[role] != _ABSENT.get(role)).any() and not _is_unused(source.op, role):
                     self.result.skipped.append(
                         f"A's {source.layer} has a {role}, and B's {target.layer} has none."
                     )
             self._copy_layer(source, target, self._in_feature_order(source, target, given))
+
+    def _as_roles_of(self, target: Call, source: Op) -> dict[str, Array]:
+        given = {role: np.asarray(w) for role, w in source.weights.items() if role != "mask"}
+        if (second := given.get("recurrent_bias")) is not None:
+            # Whatever of a second bias B has no place for is added to its first.
+            held = None
+            if "recurrent_bias" in target.op.weights:
+                held = self.b.addresses(target, "recurrent_bias")
+            placeless = True if held is None or held.shape != second.shape else held < 0
+            given["bias"] = given.get("bias", 0) + second.astype(np.float64) * placeless
+            given["recurrent_bias"] = np.where(placeless, 0, second)
+        offsets = [op.settings.get("weight_offset", 0) for op in (source, target.op)]
+        if offsets[0] != offsets[1] and "weight" in given:
+            given["weight"] = given["weight"].astype(np.float64) + offsets[0] - offsets[1]
+        return given
 
     def _in_feature_order(
         self, source: Call, target: Call, given: dict[str, Array]
@@ -106,10 +121,10 @@ class Plan:
                     f"B's {target.layer} has a {role} of shape {list(old.shape)}, "
                     f"and A's {source.layer} one of {list(new.shape)}."
                 )
-            elif addresses is None:
+            elif addresses is None or new[addresses < 0].any():
                 self.computed[target.name, role] = new
             else:
-                self._fill(addresses, new, source.layer)
+                self._fill(addresses[addresses >= 0], new[addresses >= 0], source.layer)
                 if role == "mean" and (momentum := source.op.settings.get("momentum")) is not None:
                     self.momenta |= dict.fromkeys(self.b.owners(addresses), momentum)
                     self.norms[target.name] = momentum
@@ -166,16 +181,6 @@ def _regrouped(node: Node, partner: Node) -> Iterator[tuple[Call, Call]]:
             rows = slice(start, start := start + part.op.weights["weight"].shape[0])
             cut = {role: np.asarray(w)[rows] for role, w in source.op.weights.items()}
             yield replace(source, op=source.op.with_weights(**cut)), part
-
-
-def _as_roles_of(target: Op, source: Op) -> dict[str, Array]:
-    given = {role: np.asarray(w) for role, w in source.weights.items() if role != "mask"}
-    if "recurrent_bias" in given and "recurrent_bias" not in target.weights:
-        given["bias"] = given.get("bias", 0) + given.pop("recurrent_bias").astype(np.float64)
-    shift = source.settings.get("weight_offset", 0) - target.settings.get("weight_offset", 0)
-    if shift and "weight" in given:
-        given["weight"] = given["weight"].astype(np.float64) + shift
-    return given
 
 
 def _is_unused(op: Op, role: str) -> bool:

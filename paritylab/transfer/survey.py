@@ -70,7 +70,10 @@ class Survey:
         return np.concatenate([[], *arrays], dtype="f8" if wide else "f4", casting="unsafe")
 
     def addresses(self, call: Call, role: str) -> Array | None:
-        """Where each element of a weight lies in `flat`. None if the weight is computed."""
+        """Where each element of a weight lies in `flat`. None if the weight is computed.
+
+        An element that is always zero, where a layer holds only part of a bias, has -1.
+        """
         weight = np.asarray(constants(self.trace, call)[role])
         if not (self.probes and weight.size and is_float(weight.dtype)):
             return None
@@ -81,13 +84,17 @@ class Survey:
             coded = constants(probe, twin).get(role) if twin else None
             if coded is None or coded.shape != weight.shape:
                 return None
-            digits = np.asarray(coded, np.float32).view(np.int32).astype(np.intp) - _FIRST_CODE
+            bits = np.asarray(coded, np.float32).view(np.int32)
+            absent = bits == 0
+            digits = np.where(absent, 0, bits - _FIRST_CODE).astype(np.intp)
             if digits.min() < 0 or digits.max() >> spare >> width:
                 return None
             found |= digits >> spare << place * width
-        if found.max() >= self.flat.size:
+        if absent.all() or found.max() >= self.flat.size:
             return None
-        is_copy = np.array_equal(self.flat[found], weight.astype(self.flat.dtype), equal_nan=True)
+        held = np.where(absent, 0, self.flat[found])
+        found[absent] = -1
+        is_copy = np.array_equal(held, weight.astype(held.dtype), equal_nan=True)
         return found if is_copy else None
 
     def owners(self, addresses: Array) -> Iterator[str]:

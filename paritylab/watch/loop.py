@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from traceback import format_exc
 
 from rich.console import Console
 
@@ -72,11 +73,13 @@ class _Session:
         self.inputs: dict[Path, Stamp] = {}
         self.settings: dict[Path, Stamp] = {}
         self.restless: set[Path] = set()  # changed during the last run
-        self.outputs: set[Path] = set()  # changed during two in a row, so a side writes them
+        # Data that changed during two runs in a row is a side's own output, as the last one left it.
+        self.outputs: dict[Path, Stamp] = {}
 
     def changes(self) -> set[Path]:
         read = (side.changes() for side in self.sides)
-        return changed(self.inputs | self.settings).union(*read) - self.outputs
+        found = changed(self.inputs | self.settings).union(*read)
+        return (found - self.outputs.keys()) | changed(self.outputs)
 
     def run(self, scratch: Path) -> Report | ParityError | None:
         """None if a file changed meanwhile."""
@@ -97,12 +100,15 @@ class _Session:
                 result = compare(self.sides[0], self.sides[1], options)
         except ParityError as error:
             result = error
-        except Exception as error:  # the next version of the port may well get past it
-            result = ParityError(f"paritylab failed on these models, which is a bug: {error!r}")
+        except Exception:  # the next version of the port may well get past it
+            result = ParityError(f"This is a bug in paritylab. Please report it:\n{format_exc()}")
         during = self.changes()
-        self.outputs |= {path for path in during & self.restless if path.suffix != ".py"}
+        written = (during & self.restless).difference(
+            self.inputs, self.settings, *(side.named for side in self.sides)
+        )
+        self.outputs = restamped([*self.outputs, *(p for p in written if p.suffix != ".py")])
         self.restless = during
-        return None if during - self.outputs else result
+        return None if during - self.outputs.keys() else result
 
     def wait(self) -> list[str]:
         """The names of the files that changed, once they have stopped changing."""
@@ -120,10 +126,10 @@ class _Session:
 
         def patrol() -> None:
             while not done.wait(10 * _POLL_SECONDS):
-                stale = [side for side in self.sides if side.changes() - self.outputs]
+                stale = [side for side in self.sides if side.changes() - self.outputs.keys()]
                 if stale and not done.wait(_PATIENCE_SECONDS):
                     for side in stale:
-                        if side.changes() - self.outputs:
+                        if side.changes() - self.outputs.keys():
                             side.kill()
 
         thread = threading.Thread(target=patrol, daemon=True)

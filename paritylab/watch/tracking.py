@@ -49,9 +49,13 @@ class _Tracker:
         SourceFileLoader.get_code = lambda loader, fullname: self._code(loader, fullname)  # type: ignore[method-assign,assignment]
         sys.addaudithook(self._audit)
 
-    def _code(self, loader: SourceFileLoader, name: str | None) -> CodeType | None:
+    @property
+    def environment_changed(self) -> bool:
+        return self.environment not in (None, dict(os.environ))
+
+    def _code(self, loader: Any, name: str) -> Any:
         if not _is_reloadable(loader.name, loader.path):
-            return self._compiled(loader, name)  # type: ignore[arg-type]
+            return self._compiled(loader, name)
         return loader.source_to_code(loader.get_data(loader.path), loader.path)
 
     def _audit(self, event: str, args: tuple[Any, ...]) -> None:
@@ -118,5 +122,6 @@ def load(tenant: Tenant) -> bool:
         if isinstance(missing := error.__cause__, ModuleNotFoundError) and missing.name:
             for folder in filter(is_users, sys.path):  # the cure may be a file yet to be written
                 tracker.note(Path(folder, *missing.name.split(".")).with_suffix(".py"))
-        raise
-    return tracker.environment not in (None, dict(os.environ))
+        if not tracker.environment_changed:
+            raise
+    return tracker.environment_changed

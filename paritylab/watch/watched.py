@@ -36,7 +36,7 @@ class Watched(Host):
         super().__init__(host.role, host.spec, host.folder)
         self._host, self._weights = host, weights
         self._home: Path | None = None  # holds what lasts as long as this version of the side
-        self._named: dict[Path, Stamp] = {}
+        self.named: dict[Path, Stamp] = {}  # by the command line
         self._loading: Future[bool] | None = None
         self._kept: dict[bytes, Future[Trace]] = {}
         self._served: set[bytes] = set()
@@ -44,7 +44,7 @@ class Watched(Host):
 
     @property
     def files(self) -> dict[Path, Stamp]:
-        return (read_journal(self._home / "journal") if self._home else {}) | self._named
+        return (read_journal(self._home / "journal") if self._home else {}) | self.named
 
     @property
     def failed_to_load(self) -> bool:
@@ -73,7 +73,7 @@ class Watched(Host):
         file = self.spec.label.rpartition(":")[0]
         words = [self.spec.label, file if file.endswith(".py") else None, self._weights]
         arguments = [word for word in getattr(self.spec, "command", ()) if not Path(word).is_dir()]
-        self._named = restamped(self._named, *words, *arguments)
+        self.named = restamped(self.named, *words, *arguments)
         self._kept, self._loading, self._altered = {}, None, True
         self.spec.prepare(self._home)
         self._host.reload(self._home)

@@ -6,7 +6,6 @@ import torch
 import torchvision
 from keras import layers
 from torch import nn
-from transfer_models import chain, channels_last, floats, randomised, subclassed
 from typer.testing import CliRunner
 
 from paritylab import ParityError
@@ -14,6 +13,7 @@ from paritylab.cli import app
 from paritylab.options import Options
 from paritylab.recording import hosting, parse_sides
 from paritylab.transfer.conversion import convert
+from transfer_models import chain, channels_last, floats, randomised, subclassed
 
 X = floats(2, 3, 6, 6)
 
@@ -23,7 +23,9 @@ def net():
 
 
 def port(epsilon=1e-5):
-    return randomised(chain((6, 6, 3), layers.Conv2D(4, 3), layers.BatchNormalization(epsilon=epsilon)), 2)
+    return randomised(
+        chain((6, 6, 3), layers.Conv2D(4, 3), layers.BatchNormalization(epsilon=epsilon)), 2
+    )
 
 
 def converted(a, b, x, path):
@@ -76,7 +78,9 @@ def test_the_built_in_resnet_goes_to_keras_and_back_unchanged(tmp_path):
         ["--from", there, "--to", "torch", "-o", back],
     ):
         shape = "1,3,64,64" if sides[1] == "torch" else "1,64,64,3"
-        result = CliRunner().invoke(app, ["convert", "resnet18", "--shape", shape, *map(str, sides)])
+        result = CliRunner().invoke(
+            app, ["convert", "resnet18", "--shape", shape, *map(str, sides)]
+        )
         assert result.exit_code == 0, (result.output, result.exception)
         assert "verified" in result.output
     torch.testing.assert_close(safetensors.torch.load_file(back), dict(state), rtol=0, atol=0)

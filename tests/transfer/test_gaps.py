@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from torch import nn
 from torch.nn.utils.parametrizations import weight_norm
-from transfer_models import Net, floats, randomised, vgg, weights_of
 
 import paritylab
+from transfer_models import Net, floats, randomised, vgg, weights_of
 
 X = floats(2, 4)
 
@@ -32,7 +32,11 @@ def assert_same_function(a, b, x=X, tolerance=1e-5):
 @pytest.mark.parametrize(
     ("ours", "theirs", "message"),
     [
-        ([nn.Linear(4, 3)], [nn.Linear(4, 3), nn.LayerNorm(3)], r"B's 1.weight \[3\] has no source"),
+        (
+            [nn.Linear(4, 3)],
+            [nn.Linear(4, 3), nn.LayerNorm(3)],
+            r"B's 1.weight \[3\] has no source",
+        ),
         ([nn.Linear(4, 3), nn.LayerNorm(3)], [nn.Linear(4, 3)], r"A's 1.weight \[3\] has no place"),
         ([nn.Linear(4, 3)], [nn.Linear(4, 3, bias=False)], "A's 0 has a bias, and B's 0 has none"),
         ([nn.Linear(4, 3)], [nn.Linear(4, 5)], r"shape \[5, 4\], and A's 0 one of \[3, 4\]"),

@@ -102,3 +102,23 @@ def test_a_file_that_changes_during_a_run_gets_no_result(tmp_path, hangs):
         (tmp_path / "go").touch()
         printed, verdict = after()
         assert ("changed during the run" in printed, verdict) == (True, "diverged")
+
+
+def test_a_file_that_the_port_writes_itself_does_not_keep_it_running(tmp_path):
+    (tmp_path / "cache.npy").touch()
+    with watching(
+        tmp_path, model(imports="np.save('cache.npy', 1); np.load('cache.npy')")
+    ) as after:
+        assert after()[1] == "match"
+        assert after(port=model(first="5"))[1] == "diverged"
+
+
+@pytest.mark.slow
+def test_copied_weights_follow_each_version_of_the_port(tmp_path):
+    def net(activation):
+        return f"from torch.nn import *\nmodel = Sequential(Linear(8, 3), {activation}()).eval()"
+
+    with watching(tmp_path, net("ReLU"), "--copy-weights", reference=net("Tanh")) as after:
+        assert after()[1] == "diverged"
+        assert after(port=net("Tanh"))[1] == "match"
+        assert after(ref=net("Tanh"))[1] == "match"  # with other random weights

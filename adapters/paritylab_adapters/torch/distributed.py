@@ -95,7 +95,7 @@ class _Capture(Capture):
             return func(*args, **(kwargs or {}))
         return super().__torch_function__(func, _, args, kwargs)
 
-    def _describe(self, *args: Any) -> tuple[Op, Sequence[Any]]:  # type: ignore[override]
+    def _describe(self, *args: Any) -> tuple[Op, Sequence[Any]]:
         op, inputs = super()._describe(*args)
         held = {role: w.tensor for role, w in op.weights.items() if isinstance(w, Weight)}
         return op.with_weights(**{role: Weight(_whole(t)) for role, t in held.items()}), inputs
@@ -117,7 +117,7 @@ def _is_engines(frame: FrameType | None) -> bool:
     """Whether the distributed engine, rather than a layer, is calling a torch function."""
     while frame and (module := frame.f_globals.get("__name__", "")).startswith("torch."):
         if module.startswith(_ENGINES) or module == "torch.nn.modules.module":
-            return module.startswith(_ENGINES)
+            return bool(module.startswith(_ENGINES))
         frame = frame.f_back
     return False
 
@@ -136,7 +136,7 @@ class DistributedSide(TorchSide):
         # Isolation then runs the other side again, which needs no collectives.
         return replace(super().profile(), sees_every_op=False)
 
-    def record(self, feed: Feed, folder: Path, *args: Any, **kwargs: Any) -> Trace:  # type: ignore[override]
+    def record(self, feed: Feed, folder: Path, *args: Any, **kwargs: Any) -> Trace:
         trace = super().record(feed, folder, *args, **kwargs)
         run = [uuid.uuid4().hex]
         dist.broadcast_object_list(run)

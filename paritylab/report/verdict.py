@@ -26,6 +26,10 @@ def build_report(outcome: Outcome, label_a: str, label_b: str) -> Report:
     order = layer_order(a)
     faults = sorted(_one_per_layer(outcome.faults.values()), key=lambda fault: order[fault.layer])
     reasons = tuple(_doubts(outcome.isolation))
+    unsettled = [link for link in outcome.isolation.suspects if link.key not in outcome.undone]
+    if unsettled and not faults:
+        layer = plan.ours.producer[unsettled[0].key].layer
+        reasons += (f"The sides differ at '{layer}', which could not be judged.",)
     verdict: Verdict = "diverged" if faults else "inconclusive" if reasons else "match"
     return Report(
         verdict=verdict,

@@ -71,6 +71,11 @@ def adapters() -> dict[str, Adapter]:
     return {plugin.ADAPTER.name: plugin.ADAPTER for plugin in _plugins("paritylab.adapters")}
 
 
+def runnable() -> dict[str, Adapter]:
+    """The adapters that run models. Others only word the fixes for a framework's traces."""
+    return {name: adapter for name, adapter in adapters().items() if adapter.has("side")}
+
+
 def model_family(model: str) -> Any:
     """The package that builds this built-in model."""
     families = {name: plugin for plugin in _plugins("paritylab.models") for name in plugin.MODELS}
@@ -105,8 +110,8 @@ def adapter_for(model: object) -> Adapter:
         return adapter
     if not callable(model):
         raise ParityError(
-            f"A {type(model).__name__} is not a model. Pass a model of one of these frameworks, "
-            f"or a function: {', '.join(adapters())}."
+            f"An object of type {type(model).__name__} is not a model. Pass a function, or a model "
+            f"of one of these frameworks: {', '.join(runnable())}."
         )
     used = sorted(referenced(model).values(), key=lambda thing: hasattr(thing, "shape"))
     imported = {m.__name__.partition(".")[0] for m in used if isinstance(m, ModuleType)}

@@ -1,5 +1,6 @@
 """Assemble the report, and decide whether a match was earned."""
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
@@ -76,7 +77,10 @@ def _doubts(isolation: Isolation) -> Iterator[str]:
     elif not links or (trace.wired and not outputs):
         yield "The two sides have no layer or output in common."
     layer = {key: plan.ours.producer[key].layer for key in links}
-    if nan := next((key for key, link in links.items() if link.gap.nan), None):
+    broken = next(
+        (link for link in links.values() if link.gap.nan or link.gap.error == math.inf), None
+    )
+    if nan := broken and broken.gap.nan and broken.key:  # after a fault, it is just that fault's
         yield f"Both sides give NaN, first at '{layer[nan]}', so those values say nothing."
     elif silent := _where_signal_ends(isolation):
         value = plan.ours.values[silent]

@@ -10,7 +10,7 @@ from typing import Any
 
 from paritylab.errors import ParityError, suggest
 from paritylab.files import existing, readable
-from paritylab.registry import Adapter, adapter_for, adapters, model_family, require
+from paritylab.registry import Adapter, adapter_for, model_family, require, runnable
 from paritylab.sides.base import Side
 from paritylab.sides.code import load_object
 
@@ -139,8 +139,8 @@ def parse_side(side: Any, setup: Setup) -> Spec:
 
 
 def _parse_text(text: str, setup: Setup) -> Spec:
-    known = adapters()
-    if text in known and known[text].has("side"):
+    known = runnable()
+    if text in known:
         if setup.model is None:
             raise ParityError(f"The side '{text}' needs a built-in MODEL, such as resnet18.")
         model_family(setup.model).check(setup)

@@ -15,7 +15,7 @@ import numpy as np
 
 from paritylab.arrays import Array, is_float
 from paritylab.diagnose.causes.attention_forms import Form, Projections
-from paritylab.diagnose.causes.attention_search import Observation, identify, nearest
+from paritylab.diagnose.causes.attention_search import Observation, identify, nearest, reconciled
 from paritylab.diagnose.causes.attention_sites import (
     Layout,
     Site,
@@ -42,13 +42,6 @@ class _Solved:
     end: Link  # where their result was read
     error: float
     angles: Budget  # for a pair inside, since two sides' tables of angles are rounded differently
-
-
-def explain_attention(
-    host: Host, isolation: Isolation, faults: dict[str, Finding]
-) -> dict[str, Finding]:
-    settle_attention(host, isolation, faults)
-    return {}
 
 
 def settle_attention(
@@ -176,6 +169,8 @@ def _solve(
                 if end.key != site.context:
                     seen = replace(seen, tail=_tail(isolation, site, layout, end))
                 if theirs := nearest(ours, seen):
+                    # Our result may leave a choice open, as one visible key does the heads.
+                    ours = reconciled(ours, theirs, readings[layout])
                     angles = Budget(4, 32).times(seen.rounding(ours))
                     return _Solved(ours, theirs, end, seen.error(theirs), angles)
     return None

@@ -99,15 +99,25 @@ def nearest(start: Form, seen: Observation) -> Form | None:
     form = _descend(start, sample)
     if form is None:
         return None
-    for name in differences(start, form):
-        restored = replace(form, **{name: getattr(start, name)})
-        free = [each for each in ("scale", "base", "bends") if each in differences(start, restored)]
-        options = restored, _fitted(restored, sample, free)
-        form = next(filter(sample.reproduced_by, options), form)
-    for name in {"scale", "base"}.intersection(differences(start, form)):
-        rounded = (replace(form, **{name: value}) for value in _round_values(getattr(form, name)))
+    form = reconciled(form, start, seen)
+    for name in sorted({"scale", "base"}.intersection(differences(start, form))):
+        rounded = (_with(form, name, value) for value in _round_values(getattr(form, name)))
         form = next(filter(sample.reproduced_by, rounded), form)
     return form if seen.reproduced_by(form) else None
+
+
+def reconciled(form: Form, other: Form, seen: Observation) -> Form:
+    """`form`, with every choice of `other` that reproduces the result just as well."""
+    for name in differences(other, form):
+        restored = _with(form, name, getattr(other, name))
+        free = [each for each in ("scale", "base", "bends") if each in differences(other, restored)]
+        options = restored, _fitted(restored, seen.sampled, free)
+        form = next(filter(seen.reproduced_by, filter(seen.sampled.reproduced_by, options)), form)
+    return form
+
+
+def _with(form: Form, name: str, value: Any) -> Form:
+    return replace(form, **{name: value})
 
 
 def differences(one: Form, other: Form) -> list[str]:

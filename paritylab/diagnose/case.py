@@ -74,8 +74,8 @@ class Case:
 
     @classmethod
     def of(cls, isolation: Isolation, link: Link) -> "Case":
-        step = steps.fold_padding(isolation.our_step(link))
-        their_step = steps.fold_padding(isolation.their_step(link))
+        step = steps.loaded(steps.fold_padding(isolation.our_step(link)))
+        their_step = steps.loaded(steps.fold_padding(isolation.their_step(link)))
         theirs = np.asarray(isolation.recorded(link), order="C")
         ours = np.asarray(isolation.seen.get(link.key, theirs))  # a value that passed is not kept
         return cls(

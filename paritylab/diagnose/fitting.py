@@ -10,6 +10,7 @@ from paritylab.diagnose.case import Case, Step
 
 EVIDENCE = 4  # elements needed for each number that is fitted
 _ROUNDS = 16
+_PATIENCE = 5e8  # effort, after which a fit must explain much from its first round
 _SIGNIFICANT = 50  # times the variance of one element
 _NO_WORSE = 1.3  # a round number may leave this much more than the best fit does
 _SINGLE_ROUNDING = 1.2e-7
@@ -80,7 +81,8 @@ def fit(
         value, before, second = second, now, second + move
         if second <= least:
             second = least + (value - least) / 30
-        if attempt > 1 and not matters(left):
+        hurried = case.effort.spent > _PATIENCE and left > 0.8 * whole
+        if (attempt > 1 and not matters(left)) or hurried:
             return
         if (
             abs(second - value) <= 1e-8 * abs(value)

@@ -103,14 +103,16 @@ def _left(case: Case, guess: Guess, trial: Array | None) -> float | None:
     result = case.replay(guess.step)
     gap, before = case.gap(result), case.unexplained
     explains = margin * gap.error < before.error or margin * gap.spike < before.spike / 4
-    if result is None or not explains:
+    if result is None:
         return None
-    if case.budget.allows(gap):
+    if explains and case.budget.allows(gap):
         return gap.error
-    if gap.error < near and case.budget_for(guess.step, result).allows(gap):
+    if explains and gap.error < near and case.budget_for(guess.step, result).allows(gap):
         return gap.error
-    precision = coarser_arithmetic(case, guess.step) if gap.error > _FINE else None
-    return precision.error if precision and precision.calls else None
+    may_be_noise = gap.error > _FINE and (explains or gap.error < before.error / 2)
+    precision = coarser_arithmetic(case, guess.step) if may_be_noise else None
+    is_noise = precision and precision.calls and margin * precision.error < before.error
+    return precision.error if precision and is_noise else None
 
 
 def _declared(case: Case, causes: Sequence[Cause]) -> Proof | None:

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from paritylab.graph import Call, Op, Trace
+from paritylab.ops import computable
 
 Step = tuple[Call, ...]
 NOTHING = Op("identity")
@@ -51,6 +52,15 @@ def maker(trace: Trace, key: str) -> Call:
     while call.op.kind in ("output", "identity") and call.inputs:
         call = trace.producer[call.inputs[0]]
     return call
+
+
+def loaded(step: Step) -> Step:
+    """The step with its weights read once, since every guess needs them."""
+
+    def load(op: Op) -> Op:
+        return replace(op, weights={role: np.asarray(w) for role, w in op.weights.items()})
+
+    return tuple(replace(call, op=load(call.op)) if computable(call.op) else call for call in step)
 
 
 def is_random(call: Call) -> bool:

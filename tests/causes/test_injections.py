@@ -47,7 +47,7 @@ def diff(b, injections):
     return paritylab.diff("torch", b, x, model="resnet18", inject=injections)
 
 
-@pytest.mark.parametrize("b", ["numpy", "keras"])
+@pytest.mark.parametrize("b", ["numpy", pytest.param("keras", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("injections", GROUPS, ids=["first", "second"])
 def test_every_injected_mistake_is_found_at_its_layer(injections, b):
     planted = [tuple(each.partition("=")[0].split("@")) for each in injections]

@@ -1,10 +1,19 @@
 """How to write a fix in Keras. Steps are joined by ", then "; `...` keeps the other arguments."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from paritylab.diagnose.fitting import number
 from paritylab.graph import Op
+from paritylab_adapters.fixing import (
+    SLIDING,
+    Writer,
+    eps_of,
+    flatten_axes,
+    is_plain_norm,
+    is_training,
+    short,
+)
 
 _NORMS = {"batch": "Batch", "layer": "Layer", "rms": "RMS", "group": "Group", "instance": "Group"}
 _CELLS = {"lstm": "LSTM", "gru": "GRU", "simple": "SimpleRNN"}
@@ -22,10 +31,6 @@ _ACTIVATIONS = {
 def fix(cause: str, wanted: Op, found: Op) -> str | None:
     """`wanted` is what A computes, and `found` what B does."""
     return _FIXES[cause](wanted, found) if cause in _FIXES else None
-
-
-def _short(values: Sequence[Any]) -> Any:
-    return values[0] if len(set(values)) == 1 else tuple(values)
 
 
 def _class(op: Op) -> str:
@@ -47,7 +52,7 @@ def _sliding(wanted: Op, found: Op) -> str | None:
         return _pad(pairs, settings.get("mode", "constant"), settings.get("value", 0.0))
     names = {"window": "pool_size", "stride": "strides", "dilation": "dilation_rate"}
     changed = [name for name in names if settings.get(name) != found.settings.get(name)]
-    arguments = "".join(f"{names[name]}={_short(settings[name])}, " for name in changed)
+    arguments = "".join(f"{names[name]}={short(settings[name])}, " for name in changed)
     layer = f"{_class(wanted)}(..., {arguments}padding={{}})"
     valid, rank = layer.format('"valid"'), len(pairs)
     if wanted.kind == "conv_transpose":
@@ -79,7 +84,7 @@ def _amount(pairs: Sequence[tuple[int, ...]]) -> Any:
 
 def _cropped(layer: str, pairs: Sequence[tuple[int, ...]]) -> str:
     extra = [max(-after, 0) for _, after in pairs]
-    layer = layer[:-1] + f", output_padding={_short(extra) if any(extra) else None})"
+    layer = layer[:-1] + f", output_padding={short(extra) if any(extra) else None})"
     cuts = [(before, max(after, 0)) for before, after in pairs]
     return f"{layer}, then Cropping{len(cuts)}D({_amount(cuts)})" if any(map(any, cuts)) else layer
 
@@ -97,20 +102,19 @@ def _pad(widths: Sequence[tuple[int, ...]], mode: str, value: float | None) -> s
 def _eps(wanted: Op, _: Op) -> str | None:
     if wanted.kind != "norm":
         return None
-    return f"{_class(wanted)}(epsilon={number(float(format(wanted.settings['eps'], '.7g')))})"
+    return f"{_class(wanted)}(epsilon={eps_of(wanted)})"
 
 
 def _formula(wanted: Op, _: Op) -> str | None:
-    plain = not any(map(wanted.settings.get, ("eps_outside", "unbiased", "weight_offset")))
-    if not plain:
+    if not is_plain_norm(wanted):
         return None
     return f"{_class(wanted)}(..., epsilon={number(wanted.settings['eps'])}), with A's weights as they are"
 
 
 def _mode(wanted: Op, _: Op) -> str:
-    training = wanted.settings.get("active") or not wanted.settings.get("running", True)
+    training = is_training(wanted)
     advice = ", or put A in inference mode" if training else ""
-    return f"layer(x, training={bool(training)}){advice}"
+    return f"layer(x, training={training}){advice}"
 
 
 def _activation(wanted: Op, found: Op) -> str | None:
@@ -190,10 +194,8 @@ def _order(wanted: Op, found: Op) -> str | None:
 
 
 def _flatten(wanted: Op, found: Op) -> str | None:
-    if wanted.kind != "reshape" or not wanted.settings["flattens"]:
-        return None
-    order = tuple(found.settings["order"].index(axis) + 1 for axis in wanted.settings["order"])
-    return f"Permute({order}), then Flatten()"
+    axes = flatten_axes(wanted, found)
+    return f"Permute({axes}), then Flatten()" if axes else None
 
 
 def _resize(wanted: Op, _: Op) -> str | None:
@@ -235,10 +237,8 @@ def _layer(wanted: Op, found: Op) -> str | None:
     )
 
 
-_FIXES: dict[str, Callable[[Op, Op], str | None]] = {
-    **dict.fromkeys(
-        ("padding", "pad-value", "pool-count", "ceil-mode", "stride", "dilation"), _sliding
-    ),
+_FIXES: dict[str, Writer] = {
+    **dict.fromkeys(SLIDING, _sliding),
     "norm-eps": _eps,
     "norm-formula": _formula,
     "train-mode": _mode,

@@ -1,10 +1,19 @@
 """How to write a fix in torch. Steps are joined by ", then "; `...` keeps the other arguments."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from paritylab.diagnose.fitting import number
 from paritylab.graph import Op
+from paritylab_adapters.fixing import (
+    SLIDING,
+    Writer,
+    eps_of,
+    flatten_axes,
+    is_plain_norm,
+    is_training,
+    short,
+)
 
 _NORMS = {"layer": "LayerNorm", "rms": "RMSNorm", "group": "GroupNorm"}
 _CELLS = {"lstm": "LSTM", "gru": "GRU", "simple": "RNN"}
@@ -27,10 +36,6 @@ def fix(cause: str, wanted: Op, found: Op) -> str | None:
     return _FIXES[cause](wanted, found) if cause in _FIXES else None
 
 
-def _short(values: Sequence[Any]) -> Any:
-    return values[0] if len(set(values)) == 1 else tuple(values)
-
-
 def _class(op: Op) -> str:
     rank = len(op.settings.get("stride", ()))
     if op.kind == "pool":
@@ -49,7 +54,7 @@ def _sliding(wanted: Op, found: Op) -> str | None:
         return None
     names = {"window": "kernel_size", "stride": "stride", "dilation": "dilation"}
     changed = (name for name in names if settings.get(name) != found.settings.get(name))
-    arguments = [f"{names[name]}={_short(settings[name])}" for name in changed]
+    arguments = [f"{names[name]}={short(settings[name])}" for name in changed]
     if bool(settings.get("ceil")) != bool(found.settings.get("ceil")):
         arguments.append(f"ceil_mode={bool(settings.get('ceil'))}")
 
@@ -59,7 +64,7 @@ def _sliding(wanted: Op, found: Op) -> str | None:
     befores, extras = [a for a, _ in pairs], [a - b for a, b in pairs]
     if wanted.kind == "conv_transpose":
         if all(0 <= extra < step for extra, step in zip(extras, settings["stride"])):
-            return layer(_short(befores), f"output_padding={_short(extras)}")
+            return layer(short(befores), f"output_padding={short(extras)}")
         crop = _flat([(-a, -b) for a, b in pairs])
         return f"{layer(0, 'output_padding=0')}, then F.pad(x, {crop})"
     mode = _MODES.get(settings.get("pad_mode", "constant"))
@@ -72,9 +77,9 @@ def _sliding(wanted: Op, found: Op) -> str | None:
         option = [f'padding_mode="{mode.replace("constant", "zeros")}"'] * (
             differs or mode != "constant"
         )
-        return layer(_short(befores), *option)
+        return layer(short(befores), *option)
     if not any(extras) and mode == "constant" and (value is None or (averages and not value)):
-        return layer(_short(befores), *[f"count_include_pad={value is not None}"] * averages)
+        return layer(short(befores), *[f"count_include_pad={value is not None}"] * averages)
     if not any(map(any, pairs)):
         return layer(0)
     fill = 'float("-inf")' if value is None else number(value)
@@ -91,16 +96,15 @@ def _flat(pairs: Sequence[tuple[int, ...]]) -> tuple[int, ...]:
 def _eps(wanted: Op, _: Op) -> str | None:
     if wanted.kind != "norm":
         return None
-    return f"{_class(wanted)}(..., eps={number(float(format(wanted.settings['eps'], '.7g')))})"
+    return f"{_class(wanted)}(..., eps={eps_of(wanted)})"
 
 
 def _formula(wanted: Op, found: Op) -> str | None:
-    plain = not any(map(wanted.settings.get, ("eps_outside", "unbiased", "weight_offset")))
-    return f"{_eps(wanted, found)}, with A's weights as they are" if plain else None
+    return f"{_eps(wanted, found)}, with A's weights as they are" if is_plain_norm(wanted) else None
 
 
 def _mode(wanted: Op, _: Op) -> str:
-    training = wanted.settings.get("active") or not wanted.settings.get("running", True)
+    training = is_training(wanted)
     return "model.train(), or put A in inference mode" if training else "model.eval()"
 
 
@@ -130,7 +134,7 @@ def _axis(wanted: Op, _: Op) -> str | None:
         return f"{_class(wanted)}(..., batch_first={not settings.get('time_major')})"
     if wanted.kind == "reduce":
         name = {"max": "amax", "min": "amin"}.get(settings["function"], settings["function"])
-        return f"x.{name}(dim={_short(axes)}, keepdim={settings.get('keepdims', False)})"
+        return f"x.{name}(dim={short(axes)}, keepdim={settings.get('keepdims', False)})"
     if wanted.kind == "softmax" and len(axes) == 1:
         return f"nn.{'Log' * bool(settings.get('log'))}Softmax(dim={axes[0]})"
     grouped = settings.get("form") == "group"
@@ -164,10 +168,8 @@ def _order(wanted: Op, _: Op) -> str | None:
 
 
 def _flatten(wanted: Op, found: Op) -> str | None:
-    if wanted.kind != "reshape" or not wanted.settings["flattens"]:
-        return None
-    order = (0, *(found.settings["order"].index(axis) + 1 for axis in wanted.settings["order"]))
-    return f"x.permute{order}.flatten(1)"
+    axes = flatten_axes(wanted, found)
+    return f"x.permute{(0, *axes)}.flatten(1)" if axes else None
 
 
 def _resize(wanted: Op, _: Op) -> str | None:
@@ -191,10 +193,8 @@ def _layer(wanted: Op, found: Op) -> str | None:
     return f"Add {_class(wanted)}(...), with A's settings and weights" if known else None
 
 
-_FIXES: dict[str, Callable[[Op, Op], str | None]] = {
-    **dict.fromkeys(
-        ("padding", "pad-value", "pool-count", "ceil-mode", "stride", "dilation"), _sliding
-    ),
+_FIXES: dict[str, Writer] = {
+    **dict.fromkeys(SLIDING, _sliding),
     "norm-eps": _eps,
     "norm-formula": _formula,
     "train-mode": _mode,

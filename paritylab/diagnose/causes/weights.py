@@ -181,6 +181,7 @@ def _of_other_layers(case: Case, call: Call) -> Iterator[Option]:
 
     place = case.trace.position
     others = [c for c in case.trace.of_kind(call.op.kind) if shapes(c) == shapes(call)]
+    others = [each for each in others if each.name != call.name]
     others.sort(key=lambda each: abs(place[each.name] - place.get(call.name, 0)))
     for other in others if their_weights(case, call) is not None else others[:_NEAREST]:
         weights, wrong = weights_of(other.op), f"the weights of '{other.layer}' here"

@@ -228,5 +228,7 @@ class Case:
                 return Op("arithmetic", {"function": "add"}), [*evaluate(call.op, shaken), noise]
             return call.op.with_weights(**small), shaken
 
-        moved = self.replay(step, shake)
-        return self.budget if moved is None else self.budget.widened(measure(moved, result))
+        # A few elements are a poor sample of the noise, so they are shaken several times.
+        shaken = [self.replay(step, shake) for _ in range(8 if result.size < 64 else 1)]
+        gaps = [measure(moved, result) for moved in shaken if moved is not None]
+        return self.budget.widened(max(gaps, key=lambda gap: gap.error)) if gaps else self.budget

@@ -76,6 +76,7 @@ def composites(trace: Trace) -> dict[str, list[Call]]:
 def build_nodes(trace: Trace, other: Trace) -> list[Node]:
     groups = {call.name: calls for calls in composites(trace).values() for call in calls}
     fused = {call.name: calls for calls in _siblings(trace, other) for call in calls}
+    learning = {call.layer for call in trace.calls if call.op.kind in LEARNED}
     nodes: list[Node] = []
     home: dict[str, Node] = {}
     for call in trace.calls:
@@ -92,6 +93,8 @@ def build_nodes(trace: Trace, other: Trace) -> list[Node]:
             trace.values[outputs[0]].size if outputs else 0,
             max(sizes),
         )
+        if call.op.kind == "opaque" and call.layer in learning and not node.learned:
+            node.family = ANY if call.op.settings.get("type") == "activation" else None
         if call.name in fused:
             node.fused, node.weight_size = True, sum(sizes)
             node.outputs = tuple(each.outputs[0] for each in calls)

@@ -58,7 +58,7 @@ def find_targets(
                 targets[key], extra[call.name] = Target(call.name, f"{how}, fused"), (call, value)
         elif node.kind != "input":
             if node.learned and partner.learned and how != "map":
-                node, partner = _folded(node, paired), _folded(partner, paired)
+                node, partner = _folded(node, partner, paired), _folded(partner, node, paired)
                 node, partner = _last_step(node, partner), _last_step(partner, node)
             tentative = not node.learned and how != "map" and node.kind != "output"
             for key, other in _matching_outputs(node, partner, ours, theirs):
@@ -89,9 +89,11 @@ def _shared(*values: Value) -> bool:
     return small.size < large.size and item == each
 
 
-def _folded(node: Node, paired: set[Node]) -> Node:
+def _folded(node: Node, partner: Node, paired: set[Node]) -> Node:
     """The last of the affine steps after a layer, which the other side may have folded in."""
     end = node
+    # An opaque layer after the partner may be that very step, so there is nothing to fold.
+    hidden = any(later.family == ANY and later not in paired for later in partner.after)
     while len(node.after) == 1 and (node := node.after[0]) not in paired and len(node.before) == 1:
         op = node.calls[0].op
         shifts = op.kind == "arithmetic" and op.settings["function"] in ("add", "sub", "mul", "div")
@@ -100,7 +102,7 @@ def _folded(node: Node, paired: set[Node]) -> Node:
             continue
         if node.kind != op.kind or node.size != end.size:
             break
-        if (shifts and len(node.calls[0].inputs) == 1) or op.settings.get("running"):
+        if (shifts and len(node.calls[0].inputs) == 1 and not hidden) or op.settings.get("running"):
             end = node
         elif op.kind not in ("dropout", "identity", "reshape", "transpose") or not op.only_moves:
             break

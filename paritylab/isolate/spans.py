@@ -38,6 +38,7 @@ class _Open:
     roots: frozenset[str] = frozenset()
     variance: float = 0.0  # of the rounding allowed so far
     innocents: int = 0
+    error: float = 0.0  # at the last pair
 
 
 @dataclass
@@ -61,6 +62,7 @@ class _Wave:
             frozenset(r for source in sources for r in source.roots if not self.spans[r].failed),
             max((source.variance for source in sources), default=0.0),
             max((source.innocents for source in sources), default=0),
+            max((source.error for source in sources), default=0.0),
         )
         if link := self.isolation.links.get(key):
             theirs = self.isolation.substitute(link, ours)
@@ -90,7 +92,7 @@ class _Wave:
             if link.key not in self.trying or disturbed:
                 return None
             self.spans[link.key] = Span([link.key])
-            return _Open(frozenset([link.key]), variance)
+            return _Open(frozenset([link.key]), variance, error=gap.error)
         spans = [self.spans[root] for root in state.roots]
         step = self.isolation.our_step(link)
         for span in spans if not link.passed else ():
@@ -110,7 +112,7 @@ class _Wave:
         if innocents > _INNOCENT_LAYERS or (not math.isfinite(gap.error) and not gap.worst):
             self._fail(state.roots)
             return None
-        return _Open(state.roots, variance, innocents)
+        return _Open(state.roots, variance, innocents, gap.error)
 
     def _undoes(self, span: Span, step: list[Call], state: _Open, gap: Gap) -> bool:
         """Whether a layer that is equal on both sides removed the difference, not just faded it."""
@@ -127,7 +129,8 @@ class _Wave:
             and all(c.op.kind not in ("norm", "arithmetic") for c in step)
         )
         vanished = first.gap.error > _FAR_BELOW**3 * gap.error or first.gap.error > 0.1
-        return (blind_to_shifts or no_true_pair) and vanished and gap.peak > 0
+        at_once = not 0 < state.error < _FAR_BELOW * gap.error
+        return ((blind_to_shifts and at_once) or no_true_pair) and vanished and gap.peak > 0
 
     def _fail(self, roots: Collection[str]) -> None:
         for root in roots:

@@ -13,12 +13,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from paritylab.arrays import Array, is_float, roundoff
-from paritylab.graph import Call, Trace
+from paritylab.graph import Call, Op, Trace
 from paritylab.judge.measure import MASKED, Gap
 
 SINGLE = roundoff("float32")
 HALF = roundoff("float16")
 _EXACT = {"concat", "embedding", "input", "pad"}
+_LARGEST_TABLE = 1 << 22
 _SPIKE = 4  # one element may be off by this many budgets of the largest element
 
 
@@ -55,6 +56,8 @@ def unit_of(trace: Trace, calls: Iterable[Call]) -> float:
 def allowance(call: Call, trace: Trace, unit: float) -> float:
     """The relative error that one correct call may add, in units of roundoff."""
     op = call.op
+    if unit < HALF and (positions := _sinusoid_length(op)):
+        return 2.0 + positions
     if (
         op.only_moves
         or op.kind in _EXACT
@@ -73,6 +76,19 @@ def allowance(call: Call, trace: Trace, unit: float) -> float:
     # A plain loop that adds n terms errs by about 0.3 sqrt(n) roundoffs, and each side may be one.
     summing = floor + 0.6 * math.sqrt(max(_terms(call, trace) - 1, 0))
     return summing * (1 + float(op.settings.get("cancellation", 0)) / 2)
+
+
+def _sinusoid_length(op: Op) -> int:
+    """The positions in a table of sines and cosines that the op applies, or 0.
+
+    Each side computes such a table for itself, and an angle's rounding grows with its position.
+    """
+    table = op.weights.get({"arithmetic": "operand", "embedding": "weight"}.get(op.kind, ""))
+    if table is None or len(table.shape) < 2 or not 0 < math.prod(table.shape) <= _LARGEST_TABLE:
+        return 0
+    values = np.abs(np.asarray(table, np.float32))
+    sinusoid = values.max() == 1 and ((values > 0) & (values < 1)).any()
+    return max(table.shape[:-1]) if sinusoid else 0
 
 
 def _spatial_sizes(call: Call, trace: Trace) -> tuple[int, ...]:

@@ -133,3 +133,20 @@ def test_an_output_with_its_axes_swapped_is_a_fault():
 
 def test_a_scalar_output_summed_in_another_order_matches():
     assert_matches(paritylab.diff(lambda x: x.sum(), lambda x: x[::-1].sum(), noise(300, 4) + 1))
+
+
+@pytest.mark.parametrize("length", [8, 512])
+def test_sinusoids_computed_in_another_precision_match_but_another_base_does_not(length):
+    class Encoded(nn.Linear):
+        def __init__(self, dtype, base=1e4):
+            super().__init__(32, 4)
+            rates = torch.exp(torch.arange(0, 32, 2, dtype=dtype) * (-np.log(base) / 32))
+            angles = torch.arange(length, dtype=dtype)[:, None] * rates
+            self.table = torch.cat([angles.sin(), angles.cos()], 1).float()
+
+        def forward(self, x):
+            return super().forward(x + self.table)
+
+    a, x = trained(Encoded(torch.float32)), noise(2, length, 32) / 10
+    assert_matches(paritylab.diff(a, trained(Encoded(torch.float64)), x))
+    assert paritylab.diff(a, trained(Encoded(torch.float32, 1.01e4)), x).verdict == "diverged"

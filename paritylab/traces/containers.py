@@ -52,7 +52,7 @@ def read_safetensors(path: Path) -> tuple[dict[str, Stored], dict[str, str]]:
     """The tensors and the metadata."""
     readable(path)
     try:
-        with safe_open(path, "numpy"), path.open("rb") as file:  # type: ignore[no-untyped-call]
+        with safe_open(path, "numpy"), path.open("rb") as file:
             (length,) = struct.unpack("<Q", file.read(8))
             header = json.loads(file.read(length))
     except (SafetensorError, ValueError) as error:

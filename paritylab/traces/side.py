@@ -38,7 +38,8 @@ class Replayed(Side):
                 for key in call.inputs:
                     if last_reader[key] is call:
                         changed.pop(key, None)
-                for key, result in zip(call.outputs, results or [None] * len(call.outputs)):
+                for key in call.outputs:
+                    result = results.get(key)
                     replacement = visit(key, trace.load(key) if result is None else result)
                     result = result if replacement is None else replacement
                     if result is not None and key in last_reader:
@@ -46,19 +47,19 @@ class Replayed(Side):
         except Stop:
             pass
 
-    def _recompute(self, call: Call, changed: dict[str, Array]) -> list[Array] | None:
-        """None where the recorded outputs stand: nothing changed, or the call cannot be run."""
+    def _recompute(self, call: Call, changed: dict[str, Array]) -> dict[str, Array]:
+        """Nothing where the recorded outputs stand: nothing changed, or the call cannot be run."""
         trace = self.trace
         if not computable(call.op) or changed.keys().isdisjoint(call.inputs):
-            return None
+            return {}
         inputs = [changed[key] if key in changed else trace.load(key) for key in call.inputs]
         try:
             results = evaluate(call.op, inputs)
             with np.errstate(all="ignore"):
-                return [
-                    results[index].astype(dtype_named(trace.values[key].dtype), order="C")
+                return {
+                    key: results[index].astype(dtype_named(trace.values[key].dtype), order="C")
                     for index, key in enumerate(call.outputs)
-                ]
+                }
         except (ValueError, LookupError, TypeError) as error:
             raise RunError(f"cannot repeat its layer '{call.layer}': {error}") from None
 

@@ -24,8 +24,8 @@ def judge_dropout(steps: Steps, draws: Sequence[list[Draw]], results: Results) -
         waiting = [[d for d in each if d.position not in at] for each, at in zip(waiting, inside)]
         only_a, only_b = _unshared(a, b)
         if rates_differ and (only_a or only_b):
-            results.faults.append(_rate_fault(step, only_a, only_b))
-            steps.outcome.faults.pop(step.link.key, None)  # its scaling differs for this reason
+            # This takes the place of any fault for its scaling, which differs for this reason.
+            steps.outcome.faults[step.link.key] = _rate_fault(step, only_a, only_b)
         elif a and b and a[0].size != b[0].size:
             text = f"A draws {a[0].size} independent values here, and B {b[0].size}."
             results.notes.append(

@@ -24,7 +24,7 @@ from paritylab.training.results import Results
 from paritylab.training.side import TrainingSide, ask, loaded
 from paritylab.training.steps import Step, Steps
 
-_TARGET_NAMES = ("y_true", "true", "target", "label", "y")
+_TARGET_NAMES = ("y_true", "true", "target", "label")
 _OUTPUT_NAMES = ("y_pred", "y_hat", "pred", "logit", "out", "input", "prob")
 
 
@@ -69,8 +69,10 @@ def _outputs_first(loss: Any, targets_first: bool) -> Callable[[Any, Any], Any]:
     required = [p for p in given if p.default is p.empty and p.kind != p.VAR_KEYWORD]
     if len(required) == 1 and required[0].kind != required[0].VAR_POSITIONAL:
         return lambda x, _: loss(x)
-    first = given[0].name if given else ""
-    if not first.startswith(_OUTPUT_NAMES) and (targets_first or first.startswith(_TARGET_NAMES)):
+    hints = [p.name.startswith(_TARGET_NAMES) - p.name.startswith(_OUTPUT_NAMES) for p in given[:2]]
+    if len(hints) == 2 and hints[0] != hints[1]:
+        targets_first = hints[0] > hints[1]
+    if targets_first:
         return lambda x, targets: loss(targets, x)
     return lambda x, targets: loss(x, targets)
 
@@ -92,12 +94,14 @@ def judge_losses(steps: Steps, losses: tuple[Any, Any], targets: Any, results: R
     def cases(laid_out: Callable[[Array], Array]) -> list[_Given]:
         # A loss that wants class numbers refuses dense targets; the reverse may broadcast unseen.
         forms = [laid_out(dense)] if dense is not None else []
-        return [_Given(laid_out(each), forms + [ids] * (ids is not None)) for each in (x, probe)]
+        forms += [] if ids is None else [ids]
+        return [_Given(laid_out(each), forms) for each in (x, probe)]
 
+    layouts: list[Callable[[Array], Array]] = [np.asarray, to_b]
     hosts = steps.recording.a.host, steps.recording.b.host
     started = [
         ask(host, _evaluate, loss, cases(laid_out))
-        for host, loss, laid_out in zip(hosts, losses, (np.asarray, to_b))
+        for host, loss, laid_out in zip(hosts, losses, layouts)
     ]
     (a, probed_a), in_b = (future.result() for future in started)
     b, probed_b = (None if r is None else joined(r[0], to_a(r[1:])) for r in in_b)

@@ -66,14 +66,12 @@ def _extended(report: Report, results: Results, order: dict[str, float]) -> Repo
             [*report.notes, *results.notes],
         )
     )
-    faulty = {fault.layer for fault in results.faults if fault.phase == "forward"}
-    rows = [replace(row, status="fault") if row.layer in faulty else row for row in report.layers]
-    reasons = tuple(dict.fromkeys((*report.reasons, *results.reasons)))
+    reasons = tuple(dict.fromkeys((*results.reasons, *report.reasons)))
     return replace(
         report,
         verdict="diverged" if faults else "inconclusive" if reasons else "match",
         faults=faults,
         notes=notes,
-        layers=(*rows, *results.rows),
+        layers=(*report.layers, *results.rows),
         reasons=reasons,
     )

@@ -101,7 +101,9 @@ def recognise(probe: Probe, path: Array, declared: Rule | None, other: Rule | No
             for name in numbers:
                 plain = getattr(_rounded(simplest, numbers, 1), name)
                 for value in (plain, 0.0, getattr(other, name) if other else 0.0):
-                    simplest = next(filter(fits, [replace(simplest, **{name: value})]), simplest)
+                    change: dict[str, Any] = {name: value}
+                    if fits(simpler := replace(simplest, **change)):
+                        simplest = simpler
             return simplest
     return None
 
@@ -144,7 +146,7 @@ def _refined(probe: Probe, path: Array, rule: Rule, numbers: Numbers, budget: fl
             return replace(rule, beta2=1 - min((1 - value) * math.exp(by), 1))
         return replace(rule, **{name: value * math.exp(by) if name in _LOGARITHMIC else value + by})
 
-    def residual(rule: Rule) -> Array:
+    def residual(rule: Rule) -> Any:
         return np.arcsinh(np.nan_to_num((probe.follow(rule) - path) * weight) / 100).ravel()
 
     for _ in range(30):

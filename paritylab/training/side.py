@@ -13,7 +13,7 @@ import numpy as np
 
 from paritylab.arrays import Array
 from paritylab.errors import ParityError
-from paritylab.graph import Call, Op, Trace, fingerprint
+from paritylab.graph import Call, Op, Trace
 from paritylab.registry import adapters
 from paritylab.sides.base import Feed, Profile, Side
 from paritylab.sides.code import load_object
@@ -59,7 +59,6 @@ class TrainingSide(Side):
 
     def __init__(self, side: Any) -> None:
         self.side, self.tensors, self.dice = side, side.tensors, Dice()
-        self._earlier: dict[bytes, Array] = {}  # each running statistic, by its updated bytes
 
     @abstractmethod
     def training(self, feed: Feed) -> AbstractContextManager[None]:
@@ -110,29 +109,22 @@ class TrainingSide(Side):
     def run(self, feed: Feed, tape: Tape) -> None:
         self.dice.draws, self.dice.rolled_uniform = [], False
         with self.training(feed):
-            before = self.statistics()
             self.forward(feed, tape)
-            after = self.statistics()
-        self._earlier = {after[name].tobytes(): before[name] for name in before if name in after}
 
     def record(self, feed: Feed, folder: Path, whole: bool | Container[str] = True) -> Trace:
         record = partial(super().record, feed, folder)
         trace = record(whole)
         if self.dice.rolled_uniform:
             trace = record_keeping_all(self.dice, record, partial(self.rerun, feed))
-        return replace(trace, calls=tuple(map(self._as_it_ran, trace.calls)))
+        return replace(trace, calls=tuple(map(_as_scaling, trace.calls)))
 
-    def _as_it_ran(self, call: Call) -> Call:
-        if call.op.kind == "dropout" and call.op.settings["active"]:
-            scale = np.asarray(kept_scale(call.op.settings["rate"]))
-            return replace(call, op=Op("arithmetic", {"function": "mul"}, {"operand": scale}))
-        # A norm is described once it has run, but is known by the statistics that it began with.
-        if call.op.kind != "norm" or "mean" not in call.op.weights:
-            return call
-        arrays = {role: np.asarray(weight) for role, weight in call.op.weights.items()}
-        earlier = {r: self._earlier.get(arrays[r].tobytes(), arrays[r]) for r in ("mean", "var")}
-        op = call.op.with_weights(**earlier)
-        return replace(call, op=op, fingerprint=fingerprint((arrays | earlier).values()))
+
+def _as_scaling(call: Call) -> Call:
+    """What dropout comes to when its mask keeps everything."""
+    if call.op.kind != "dropout" or not call.op.settings["active"]:
+        return call
+    scale = np.asarray(kept_scale(call.op.settings["rate"]))
+    return replace(call, op=Op("arithmetic", {"function": "mul"}, {"operand": scale}))
 
 
 def in_training(side: Side) -> Side:

@@ -1,9 +1,9 @@
 """Compare what one batch does to each norm's running statistics."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -31,7 +31,7 @@ class _Batch:
     count: int
     unit: float
 
-    def target(self, unbiased: bool) -> Array:
+    def target(self, unbiased: bool) -> Any:
         return self.moments * np.array([[1], [self.count / max(self.count - unbiased, 1)]])
 
     def slack(self, before: Array, momentum: float) -> Array:
@@ -76,12 +76,14 @@ def judge_statistics(steps: Steps, pulled: Pulled, results: Results) -> None:
 
 def _judge_as_declared(steps: Steps, step: Step, results: Results) -> None:
     """Where a later layer undoes a difference, the statistics differ by design."""
-    declared = [call.op.settings.get("momentum") for call in step.of_kind("norm")]
-    if len(declared) == 2 and None not in declared and not math.isclose(*declared):
+    declared = [m for call in step.of_kind("norm") if (m := call.op.settings.get("momentum"))]
+    if len(declared) == 2 and not math.isclose(*declared):
         results.faults.append(_momentum_fault(steps, step.finding("", "statistics"), *declared))
 
 
-def _judge(steps: Steps, step: Step, updates: list[Updates], results: Results) -> Finding | None:
+def _judge(
+    steps: Steps, step: Step, updates: Sequence[Updates], results: Results
+) -> Finding | None:
     """File the step's row and any fault. Gives its note if only the kind of variance differs."""
     norms = [next((c for c in calls if c.op.kind == "norm"), None) for calls in step.calls]
     rows = [_as_rows(update, norm) for update, norm in zip(updates, norms)]

@@ -182,3 +182,37 @@ def test_fused_attention_with_dropout_matches_split_attention():
 def test_a_side_that_cannot_train_is_refused():
     with pytest.raises(paritylab.ParityError, match="cannot be run in training"):
         train(mlp(), lambda x: x)
+
+
+def test_a_flatten_in_another_order_before_dropout_matches_and_can_be_frozen():
+    torch.manual_seed(0)
+    a = nn.Sequential(nn.Conv2d(3, 4, 3), nn.Flatten(), nn.Dropout(0.5), nn.Linear(144, 5))
+    parts = keras.layers.Conv2D(4, 3), keras.layers.Flatten(), keras.layers.Dropout(0.5)
+    b = keras.Sequential([keras.Input((8, 8, 3)), *parts, keras.layers.Dense(5)])
+    w = [each.detach().numpy() for each in a.parameters()]
+    dense = w[2].reshape(5, 4, 6, 6).transpose(2, 3, 1, 0).reshape(144, 5)
+    b.set_weights([w[0].transpose(2, 3, 1, 0), w[1], dense, w[3]])
+    assert train(a, b, IMAGES).verdict == "match"
+    b.layers[-1].trainable = False
+    assert found(train(a, b, IMAGES)) == [("3", "gradient", True)]
+
+
+def test_a_padding_row_that_only_one_side_trains_is_proven():
+    a, b = (nn.Sequential(nn.Embedding(4, 3, padding)) for padding in (0, None))
+    b.load_state_dict(a.state_dict())
+    report = train(a, b, np.arange(8).reshape(2, 4) % 4)
+    assert found(report) == [("0", "gradient", True)]
+    assert report.faults[0].a == "partly cut"
+
+
+def test_a_zero_bias_on_one_side_is_a_fault_once_it_trains():
+    a, b = mlp(), mlp()
+    a.fc2.bias, b.fc2.bias = None, nn.Parameter(torch.zeros(7))
+    assert found(train(a, b)) == [("fc2", "bias", True)]
+
+
+def test_a_frozen_bias_before_a_batch_norm_is_a_note():
+    a, b = Net(), Net()
+    b.conv2.bias.requires_grad_(False)
+    report = train(a, b, IMAGES)
+    assert (report.verdict, [note.layer for note in report.notes]) == ("match", ["conv2"])

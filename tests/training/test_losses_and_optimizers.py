@@ -13,6 +13,10 @@ from paritylab.training.update_rules import Rule
 from training_models import ROWS, found, keras_mlp, mlp
 
 
+def keras_entropy(logits, y):
+    return losses.CategoricalCrossentropy(from_logits=True)(y, logits)
+
+
 @pytest.fixture(scope="module")
 def pair():
     return mlp(), keras_mlp()
@@ -23,6 +27,7 @@ def pair():
     [
         (nn.CrossEntropyLoss(), losses.SparseCategoricalCrossentropy(from_logits=True), None),
         (nn.MSELoss(), losses.MeanSquaredError(), None),
+        (lambda y, target: nn.functional.cross_entropy(y, target), keras_entropy, None),
         (
             nn.CrossEntropyLoss(),
             losses.SparseCategoricalCrossentropy(),

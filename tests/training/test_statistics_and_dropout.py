@@ -71,3 +71,9 @@ def test_randomness_from_elsewhere_is_inconclusive_and_not_a_fault():
     report = paritylab.diff(noisy(), noisy(), ROWS, train=True)
     assert report.verdict == "inconclusive"
     assert "not repeatable" in report.reasons[0]
+
+
+def test_a_layer_with_a_wrong_eps_and_momentum_is_one_fault_with_both_causes():
+    a, b = mlp(gate=nn.BatchNorm1d(7)), mlp(gate=nn.BatchNorm1d(7, 1e-3, 0.01))
+    [fault] = paritylab.diff(a, b, ROWS, train=True).faults
+    assert (fault.layer, fault.cause, fault.also) == ("gate", "norm-eps", ("bn-momentum",))

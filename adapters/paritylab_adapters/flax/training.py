@@ -2,9 +2,10 @@
 
 import inspect
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -14,6 +15,7 @@ from flax import linen, nnx
 
 from paritylab.arrays import Array
 from paritylab.errors import ParityError
+from paritylab.graph import Call, Trace, fingerprint
 from paritylab.sides.base import Feed, Profile
 from paritylab.tape import Tape
 from paritylab.training.side import TrainingSide, Weight
@@ -30,7 +32,7 @@ _SWITCHES |= {"deterministic": False, "use_running_average": False}
 def _named(tree: Any) -> dict[str, Any]:
     def name(path: Any) -> str:
         keys = [key for key in path if not isinstance(key, jax.tree_util.GetAttrKey)]
-        return jax.tree_util.keystr(tuple(keys), simple=True, separator=".")
+        return str(jax.tree_util.keystr(tuple(keys), simple=True, separator="."))
 
     return {name(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
 
@@ -50,6 +52,7 @@ class Trainer(TrainingSide):
         self.scope: Any = None  # linen's, while it runs
         taken = inspect.signature(side._signed()).parameters
         self.switches = {name: value for name, value in _SWITCHES.items() if name in taken}
+        self._earlier: dict[bytes, Array] = {}  # each running statistic, by its updated bytes
         self._paths: tuple[Any, dict[str, Array]] = None, {}
 
     def profile(self) -> Profile:
@@ -78,9 +81,25 @@ class Trainer(TrainingSide):
         args, kwargs = arguments(self.side._signed(), feed, tape, jnp.array)
         given = inspect.signature(self.side._signed()).bind_partial(*args, **kwargs).arguments
         switches = {name: value for name, value in self.switches.items() if name not in given}
+        before = self.statistics()
         with linen.intercept_methods(note_scope), self.side.watched(tape):
             result = self.side.call(*args, **kwargs, **switches)[0]
         tape.outputs(result)
+        after = self.statistics()
+        self._earlier = {after[name].tobytes(): before[name] for name in before if name in after}
+
+    def record(self, feed: Feed, folder: Path, whole: bool | Container[str] = True) -> Trace:
+        trace = super().record(feed, folder, whole)
+        return replace(trace, calls=tuple(map(self._before_update, trace.calls)))
+
+    def _before_update(self, call: Call) -> Call:
+        """A norm is described once it has run, but is known by the statistics it began with."""
+        if call.op.kind != "norm" or "mean" not in call.op.weights:
+            return call
+        arrays = {role: np.asarray(weight) for role, weight in call.op.weights.items()}
+        earlier = {r: self._earlier.get(arrays[r].tobytes(), arrays[r]) for r in ("mean", "var")}
+        op = call.op.with_weights(**earlier)
+        return replace(call, op=op, fingerprint=fingerprint((arrays | earlier).values()))
 
     def graph(self) -> JaxGraph:
         return JaxGraph(_named(self._parameters()), self.tensors)

@@ -60,9 +60,8 @@ class Trainer(TrainingSide):
         return {name: Weight(read(v), v.trainable) for name, v in self._variables().items()}
 
     def statistics(self) -> dict[str, Array]:
-        if keras.backend.backend() == "tensorflow":  # Keras's own conversion is much slower
-            return {name: variable._value.numpy() for name, variable in self._running.items()}
-        return {name: read(variable).copy() for name, variable in self._running.items()}
+        copy = getattr(_graphs(), "snapshot", lambda variable: read(variable).copy())
+        return {name: copy(variable) for name, variable in self._running.items()}
 
     def differentiate(self, loss: Callable[[Any, Any], Any], x: Array, targets: Array) -> Any:
         outputs, labels = (keras.ops.convert_to_tensor(array.copy()) for array in (x, targets))

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.eager.imperative_grad import imperative_grad
 
 from paritylab.arrays import Array
 from paritylab.tape import Tensors
@@ -17,7 +18,8 @@ def _read(gradient: Any) -> Array:
 
 class TensorFlowGraph(Graph):
     def __init__(self, weights: Mapping[str, Any], tensors: Tensors) -> None:
-        self.weights, self.tensors = weights, tensors
+        self.weights = {name: variable.handle for name, variable in weights.items()}
+        self.tensors = tensors
         self.tape = tf.GradientTape(persistent=True)
         self.ends: dict[str, Any] = {}
         self.starts: dict[str, Any] = {}
@@ -35,12 +37,19 @@ class TensorFlowGraph(Graph):
         end = self.ends[key]
         seed = tf.cast(tf.convert_to_tensor(gradient), end.dtype)
         sources = [*self.starts.values(), *self.weights.values()]
-        found = self.tape.gradient(end, sources, seed)
+        # `tape.gradient` would check every source again for every step, which costs more than this.
+        found = imperative_grad(self.tape._tape, [end], sources, [seed], sources)
         inputs, weights = (
             {name: _read(x) for name, x in zip(names, part) if x is not None}
             for names, part in ((self.starts, found), (self.weights, found[len(self.starts) :]))
         )
         return inputs, weights
+
+
+def snapshot(variable: Any) -> Array:
+    """A copy of a Keras variable, without the checks that make its usual conversions slow."""
+    held = variable._value
+    return np.array(tf.raw_ops.ReadVariableOp(resource=held.handle, dtype=held.dtype)._numpy())
 
 
 def differentiate(function: Callable[[Any], Any], x: Any) -> tuple[Array, Array]:

@@ -11,7 +11,8 @@ from torch.overrides import TorchFunctionMode
 from paritylab.arrays import Array
 from paritylab.sides.base import Feed
 from paritylab.tape import Tape
-from paritylab.training.side import Dice, TrainingSide, Weight
+from paritylab.training.dice import Dice
+from paritylab.training.side import TrainingSide, Weight
 from paritylab.training.update_rules import Rule
 from paritylab_adapters.torch import optimizers
 from paritylab_adapters.torch.state import untouched
@@ -67,6 +68,12 @@ class Trainer(TrainingSide):
         return optimizers.rule(optimizer, self.groups(optimizer)[weight])
 
 
+def _two(args: Any, kwargs: Any, first: str, second: str) -> list[Any]:
+    """The two parameters of a distribution, which are 0 and 1 unless they are given."""
+    usual = [kwargs.get(first, 0.0), kwargs.get(second, 1.0)]
+    return [*args[:2], *usual[len(args) :]]
+
+
 class _Loaded(TorchFunctionMode):
     """Answers torch's random functions from the dice."""
 
@@ -92,16 +99,14 @@ class _Loaded(TorchFunctionMode):
             return func(*args, **kwargs).fill_(1)
         result = func(*args, **kwargs)
         if name in ("rand", "rand_like", "uniform_"):
-            given = args[1:] if name == "uniform_" else ()
-            low, high = (*given, *(kwargs.get("from", 0.0), kwargs.get("to", 1.0))[len(given) :])
+            low, high = _two(args[1:] if name == "uniform_" else (), kwargs, "from", "to")
             return result.copy_(
                 low + (high - low) * to_torch(self.dice.uniform(tuple(result.shape)))
             )
         if name in ("randn", "randn_like"):
             return result.fill_(1)
         if name in ("normal", "normal_"):
-            given = args[name == "normal_" :][:2]
-            mean, std = (*given, *(kwargs.get("mean", 0.0), kwargs.get("std", 1.0))[len(given) :])
+            mean, std = _two(args[name == "normal_" :], kwargs, "mean", "std")
             return result.copy_(torch.as_tensor(mean + std))
         return result
 

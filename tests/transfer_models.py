@@ -250,9 +250,28 @@ def hand_written():
     return net, chain((6,), Linear(False), L.Activation("tanh"), Linear(True)), floats(8, 6)
 
 
+def gated():
+    """The two branches have one shape, and run in another order."""
+
+    def call(x):
+        return L.Dense(6)(L.Multiply()([L.Dense(6)(x), L.Dense(6, "silu")(x)]))
+
+    parts = {name: nn.Linear(6, 6) for name in "abc"}
+    return (
+        Net(lambda m, x: m.c(F.silu(m.a(x)) * m.b(x)), **parts),
+        functional((6,), call),
+        floats(3, 6),
+    )
+
+
+def pointwise_as_dense():
+    net = nn.Sequential(nn.Conv2d(3, 4, 3), nn.Conv2d(4, 4, 1))
+    return net, chain((6, 6, 3), L.Conv2D(4, 3), L.Dense(4)), floats(2, 3, 6, 6)
+
+
 PAIRS = [
     *(mobile, unet, unet_joined_in_another_order, vgg, conv1d, decoder),
-    *(tagger, gru, transformer, subclassed, hand_written),
+    *(tagger, gru, transformer, subclassed, hand_written, gated, pointwise_as_dense),
 ]
 
 

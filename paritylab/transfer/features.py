@@ -6,7 +6,7 @@ is the same on both sides: the pair of layers that made it, its channel there an
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
@@ -35,13 +35,15 @@ class Features:
             {pair[side].name: number for number, pair in enumerate(pairs, 1)} for side in (0, 1)
         )
         self.rows: dict[str, Array] = {}  # for a dense layer of B, A's row for each of its own
-        self._a, self._b = _labels(a, makers_a, {}), _labels(b, makers_b, {})
+        self._a = _labels(a, makers_a, {}, {})
+        fed = dict(self._inputs(pairs))
+        self._b = _labels(b, makers_b, {}, fed)
         for ours, theirs in pairs:
             if unflattened := self._unflattened(ours, theirs):
                 dense = pairs[unflattened[0] - 1][1]
                 if dense.op.kind == "dense" and dense.name not in self.rows:
                     self.rows[dense.name] = unflattened[1]
-                    self._b = _labels(b, makers_b, self.rows)
+                    self._b = _labels(b, makers_b, self.rows, fed)
 
     def order(self, ours: Call, theirs: Call) -> Array | None:
         """For each input feature that B's weights span, its place in A's. None if it is the same."""
@@ -52,6 +54,15 @@ class Features:
         order = by_label[np.searchsorted(first, second, sorter=by_label) % first.size]
         is_same_set = np.array_equal(first[order], second) and len(np.unique(order)) == order.size
         return order if is_same_set else None
+
+    def _inputs(self, pairs: Sequence[tuple[Call, Call]]) -> Iterator[tuple[str, Array]]:
+        """B's inputs are A's with their axes moved, whether or not a layer declares a layout."""
+        for ours, theirs in pairs:
+            if ours.op.kind == "input":
+                x, y = self.a.load(ours.outputs[0]), self.b.load(theirs.outputs[0])
+                fits = (o for o in common_orders(x.ndim) if np.array_equal(x.transpose(o), y))
+                if x.ndim > 2 and x.min() < x.max() and (order := next(fits, None)):
+                    yield theirs.outputs[0], self._a[ours.outputs[0]].transpose(order)
 
     def _unflattened(self, ours: Call, theirs: Call) -> tuple[int, Array] | None:
         """If the calls read one layer's channels folded into an image in two ways: which, how."""
@@ -98,7 +109,9 @@ def _read_by(call: Call, labels: Mapping[str, Array]) -> Array:
     return x[tuple(slice(None if axis in spanned else 1) for axis in range(x.ndim))].ravel()
 
 
-def _labels(trace: Trace, makers: Mapping[str, int], rows: Mapping[str, Array]) -> dict[str, Array]:
+def _labels(
+    trace: Trace, makers: Mapping[str, int], rows: Mapping[str, Array], fed: Mapping[str, Array]
+) -> dict[str, Array]:
     labels: dict[str, Array] = {}
     for call in trace.calls:
         inputs = [labels[key] for key in call.inputs]
@@ -110,7 +123,7 @@ def _labels(trace: Trace, makers: Mapping[str, int], rows: Mapping[str, Array]) 
                 labels.update(zip(call.outputs, moved))
                 continue
         for key in call.outputs:
-            carried = _carried(trace, call, key, inputs[0]) if len(inputs) == 1 else None
+            carried = _carried(trace, call, key, inputs[0]) if len(inputs) == 1 else fed.get(key)
             if carried is None:
                 value = trace.values[key]
                 axes = _channel_axes(call, value.layout, len(value.shape))

@@ -1,15 +1,16 @@
 """Decide the value of every element of B's parameters, without touching either model."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from paritylab.align.nodes import Node
-from paritylab.align.pairing import align
 from paritylab.align.targets import fused_order
 from paritylab.arrays import Array
 from paritylab.graph import LEARNED, Call, Op
+from paritylab.transfer.branches import align_by_structure
 from paritylab.transfer.features import Features
 from paritylab.transfer.loose import Loose, leftovers, oriented, pair_loose
 from paritylab.transfer.survey import Survey
@@ -42,12 +43,11 @@ class Plan:
         self._filled, self._read = np.zeros(b.flat.size, bool), np.zeros(a.flat.size, bool)
         self._done: tuple[dict[str, int], dict[str, int]] = {}, {}  # calls, with their pair's rank
         self._explained: set[str] = set()  # parameters of B that a message has covered
-        # The weights that B holds now are about to go, so they must not steer the pairing.
-        blank = tuple(replace(call, fingerprint=0) for call in b.trace.calls)
-        alignment = align(a.trace, replace(b.trace, calls=blank), layer_map)
+        alignment = align_by_structure(a.trace, b.trace, layer_map)
         self._features = Features(a.trace, b.trace, alignment)
         for node, (partner, _) in alignment.pairs.items():
-            if node.kind == partner.kind and node.kind in LEARNED:
+            kinds = {node.kind, partner.kind}
+            if kinds <= LEARNED and (len(kinds) == 1 or kinds == {"conv", "dense"}):
                 self._copy_pair(node, partner)
         self._copy_loose()
 
@@ -115,6 +115,10 @@ class Plan:
                 continue
             new = given[role] if role in given else np.full(old.shape, _ABSENT[role])
             addresses = self.b.addresses(target, role)
+            if new.shape[:2] == old.shape[:2] and new.size == math.prod(old.shape[:2]) == math.prod(
+                old.shape
+            ):
+                new = new.reshape(old.shape)  # a dense layer is a convolution of one pixel
             if new.shape != old.shape:
                 self._explained.update(() if addresses is None else self.b.owners(addresses))
                 self.result.unfilled.append(

@@ -18,7 +18,7 @@ from benchmarks.accuracy.score import (
     missed_targets,
 )
 
-QUICK = range(16)
+QUICK = range(16)  # two rounds of the families
 _PAIRS = ("correct pairs", "false alarms", "faulty pairs", "faulty pairs passed")
 _FAULTS = ("faults", "located", "extra faults")
 _CAUSES = ("causes right", "rightly unknown", "unexplained", "causes wrong")
@@ -118,7 +118,14 @@ def main() -> int:
             print(line, flush=True)
     methods = ["paritylab", *map(allclose_name, TOLERANCES)]
     print("\n" + table(marks, "method", methods, _PAIRS + _FAULTS))
-    print(table(marks, "family", [*FAMILIES, "paritylab"], _PAIRS[:3] + _FAULTS + _CAUSES))
+    print(
+        table(
+            marks,
+            "family",
+            [*FAMILIES, "paritylab"],
+            _PAIRS[:3] + _FAULTS + _CAUSES + ("extras confirmed",),
+        )
+    )
     print(table(marks, "cause", PLANTERS, _FAULTS[:2] + _CAUSES))
     print(table(marks, "size", ["small", "no effect"], (*_FAULTS[:2], "causes wrong")))
     missed = missed_targets(marks)

@@ -75,6 +75,7 @@ def mark(pair: Pair, report: dict[str, Any], marks: Marks) -> None:
         return
     marks.count("faulty pairs", *groups)
     marks.count("extra faults", *groups, times=len(extra))
+    marks.count("extras confirmed", *groups, times=sum(found["confirmed"] for found in extra))
     if extra:
         error(f"extra: {_listed(extra)} beside {[fault.cause for fault in pair.faults]}")
     if any(fault.size >= PLAIN_TO_SEE for fault in pair.faults) and report["verdict"] == "match":
@@ -166,6 +167,6 @@ def missed_targets(marks: Marks) -> list[str]:
         "no crash": not total("crashes"),
         "99% of faults located": total("located") >= 0.99 * total("faults"),
         "95% of causes right": total("causes right") >= 0.95 * total("catalogued"),
-        "no wrong cause": not total("causes wrong"),
+        "no wrong cause": not total("causes wrong") + total("extras confirmed"),
     }
     return [target for target, met in targets.items() if not met]

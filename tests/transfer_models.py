@@ -264,6 +264,15 @@ def gated():
     )
 
 
+def unnamed_attention():
+    def forward(m, x):
+        value, key, query = m.a(x), m.b(x), m.c(x)
+        return m.d(F.scaled_dot_product_attention(query, key, value))
+
+    net = Net(forward, **{name: nn.Linear(6, 6) for name in "abcd"})
+    return net, functional((6, 6), lambda x: L.MultiHeadAttention(1, 6)(x, x)), floats(2, 6, 6)
+
+
 def pointwise_as_dense():
     net = nn.Sequential(nn.Conv2d(3, 4, 3), nn.Conv2d(4, 4, 1))
     return net, chain((6, 6, 3), L.Conv2D(4, 3), L.Dense(4)), floats(2, 3, 6, 6)
@@ -300,3 +309,9 @@ def weights_of(model):
 
 def channels_last(x):
     return np.moveaxis(x, 1, -1) if x.ndim > 2 else x
+
+
+def output(model, x):
+    if isinstance(model, keras.Layer):
+        return keras.ops.convert_to_numpy(model(x))
+    return model(torch.from_numpy(x)).detach().numpy()

@@ -48,12 +48,15 @@ def _stem(node: Node) -> list[Node]:
 
 def _surroundings(node: Node) -> set[Hashable]:
     found: set[Hashable] = {("after", _what(each)) for each in _stem(node)[1:-1] if _what(each)}
+    initial = node.layer.rpartition(".")[2][:1].lower()
     while len(node.after) == 1:
         previous, node = node, node.after[0]
         if node.learned:
             return found | {("feeds", node.weight_size)}
         if node.kind in ("attention", "matmul"):
             return found | {("is", _part_in_attention(previous, node))}
+        if node.kind == "opaque" and len(node.before) == 3 and initial in ("q", "k", "v"):
+            return found | {("is", "qkv".index(initial))}  # an attention that no hook sees
         if len(node.before) > 1:
             break
         if _what(node):

@@ -13,7 +13,7 @@ from paritylab.cli import app
 from paritylab.options import Options
 from paritylab.recording import hosting, parse_sides
 from paritylab.transfer.conversion import convert
-from transfer_models import chain, channels_last, floats, randomised, subclassed
+from transfer_models import chain, channels_last, floats, output, randomised, subclassed
 
 X = floats(2, 3, 6, 6)
 
@@ -37,16 +37,16 @@ def converted(a, b, x, path):
 def test_a_keras_file_has_the_weights_and_the_momentum(tmp_path):
     done = converted(net(), port(), X, tmp_path / "port.keras")
     saved = keras.saving.load_model(tmp_path / "port.keras")
-    expected = channels_last(net()(torch.from_numpy(X)).detach().numpy())
-    np.testing.assert_allclose(saved(channels_last(X)), expected, atol=1e-5)
+    expected = channels_last(output(net(), X))
+    np.testing.assert_allclose(output(saved, channels_last(X)), expected, atol=1e-5)
     assert (saved.layers[1].momentum, done.report.verdict, done.warnings) == (0.8, "match", ())
 
 
 def test_a_checkpoint_loads_strictly_and_the_momentum_it_cannot_hold_is_named(tmp_path):
     done = converted(port(), net(), channels_last(X), tmp_path / "net.safetensors")
     (fresh := net()).load_state_dict(safetensors.torch.load_file(tmp_path / "net.safetensors"))
-    found = channels_last(fresh(torch.from_numpy(X)).detach().numpy())
-    np.testing.assert_allclose(found, port()(channels_last(X)), atol=1e-5)
+    found = channels_last(output(fresh, X))
+    np.testing.assert_allclose(found, output(port(), channels_last(X)), atol=1e-5)
     assert "1 (0.2, not 0.01)" in done.warnings[0]
 
 
@@ -54,7 +54,7 @@ def test_a_subclassed_model_is_saved(tmp_path):
     a, b, x = subclassed()
     assert converted(a, b, x, tmp_path / "port.keras").report.verdict == "match"
     (fresh := subclassed()[1]).load_weights(tmp_path / "port.keras")
-    np.testing.assert_allclose(fresh(channels_last(x)), a(torch.from_numpy(x)).detach(), atol=1e-5)
+    np.testing.assert_allclose(output(fresh, channels_last(x)), output(a, x), atol=1e-5)
 
 
 def test_a_wrong_port_leaves_the_old_file(tmp_path):

@@ -27,6 +27,7 @@ FAMILIES = {
 }
 _ROTATION = (*FAMILIES, "convolutional", "convolutional")
 _TRAINING_ONLY = ("bn-momentum", "gradient", "loss", "optimizer")
+_BLIND = ("norm", "softmax", "attention", "mean")
 _FAULTY_PAIRS = 2
 _ROUNDOFF = {"float32": 2.0**-24, "float16": 2.0**-11, "bfloat16": 2.0**-8}
 # What a framework raises for a model whose shapes no longer fit together.
@@ -193,15 +194,15 @@ def _moved(port: Port, model: Model, right: Layer, wrong: Layer, values: Values)
     except _MISFITS:
         return math.inf
     moved = distance(actual, expected)
-    # A norm or a softmax can undo a bias or a scale exactly, and then there is no fault.
+    # A norm, a softmax or a mean can undo a difference exactly, and then there is no fault.
     key, outputs = right.key, [actual, expected]
     while math.isfinite(moved) and (reader := model.sole_reader(key)):
-        blind = reader.kind in ("norm", "softmax", "attention") and reader["form"] != "batch"
+        blind = reader.kind in _BLIND and reader["form"] != "batch"
         if not blind and (reader.kind not in LINEAR or reader["activation"]):
             break
         outputs = [port.alone(reader, {**values, key: x}) for x in outputs]
-        if blind:
-            return min(moved, distance(*outputs))
+        if blind and (left := distance(*outputs)) < moved / 100:
+            return left
         key = reader.key
     return moved
 

@@ -76,8 +76,14 @@ def without_crossings(pairs: Pairs, ours: Sequence[Node], theirs: Sequence[Node]
     (above_a, below_a), (above_b, below_b) = (
         (reach(nodes, False), reach(nodes, True)) for nodes in (ours, theirs)
     )
-    return {
-        a: (b, how)
-        for a, (b, how) in pairs.items()
-        if not (above_a[a] & below_b[b] or below_a[a] & above_b[b])
-    }
+    crossed = [above_a[a] & below_b[b] | below_a[a] & above_b[b] for a, (b, _) in pairs.items()]
+    counts = [mask.bit_count() for mask in crossed]
+
+    def is_bystander(index: int) -> bool:
+        """Two layers that exchanged weights cross every pair between them, which is still right."""
+        others = (
+            other for other in range(crossed[index].bit_length()) if crossed[index] >> other & 1
+        )
+        return all(counts[other] > counts[index] for other in others)
+
+    return {a: pair for index, (a, pair) in enumerate(pairs.items()) if is_bystander(index)}

@@ -40,6 +40,7 @@ def align(ours: Trace, theirs: Trace, layer_map: Mapping[str, str] | None = None
         walk.pair(lambda node: node.learned and node.kind != "opaque", same_weight_size)
         walk.pair(lambda node: node.learned, same_weight_size)
         walk.pair(lambda node: node.learned, learned_fit)
+        walk.pair(lambda node: node.kind == "softmax", plain_fit)
         walk.pair(lambda node: node.family not in (None, ANY) and not node.learned, plain_fit)
         walk.pair(lambda node: bool(node.family) and not node.learned, plain_fit)
         return pairs

@@ -79,7 +79,8 @@ def roundoff(dtype: str) -> float:
         return float(np.finfo(dtype).eps) / 2
     import ml_dtypes
 
-    return float(ml_dtypes.finfo(dtype_named(dtype)).eps) / 2
+    describe: Any = ml_dtypes.finfo
+    return float(describe(dtype_named(dtype)).eps) / 2
 
 
 def compact(dtype: str, shape: Sequence[int | None]) -> str:

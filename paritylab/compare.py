@@ -13,6 +13,7 @@ from paritylab.align.targets import find_targets, named_values
 from paritylab.arrays import Array
 from paritylab.crosschecks import add_amplified_fault, left_random, unrepeatable
 from paritylab.diagnose.triage import Outcome, triage
+from paritylab.errors import ParityError
 from paritylab.graph import Trace
 from paritylab.isolate.links import Isolation, Plan
 from paritylab.isolate.substitution import isolate
@@ -35,6 +36,10 @@ _MOST_RERUNS = 8
 
 
 def compare(a: Host, b: Host, options: Options, progress: Progress = str) -> Report:
+    if (options.losses or options.optimizers) and not options.train:
+        raise ParityError(
+            "Losses and optimizers are compared in training. Add --train (train=True)."
+        )
     progress("Loading and running both sides")
     if not options.copy_weights:
         return _compare(a, b, options, progress)

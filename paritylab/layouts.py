@@ -31,9 +31,9 @@ def declare_layouts(trace: Trace) -> Trace:
             )
             source = next((layouts[key] for key in known if key in layouts), None)
             for key in unknown if source else ():
-                layout = _carried(call, str(source), backwards)
-                if layout and len(layout) == len(trace.values[key].shape):
-                    layouts.setdefault(key, layout)
+                carried = _carried(call, str(source), backwards)
+                if carried and len(carried) == len(trace.values[key].shape):
+                    layouts.setdefault(key, carried)
     values = {key: replace(value, layout=layouts.get(key)) for key, value in trace.values.items()}
     return replace(trace, values=values)
 

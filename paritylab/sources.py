@@ -58,7 +58,8 @@ def watching_construction(base: Any) -> Iterator[None]:
 
 def defining_line(layer: object, owner: object = None, attribute: str = "") -> Source | None:
     """Where `layer` was made: as watched, or where its owner's class assigns the attribute."""
-    if attribute and (assigned := _assignments(type(owner)).get(attribute)):
+    owners_class: Any = type(owner)
+    if attribute and (assigned := _assignments(owners_class).get(attribute)):
         watched = defining_line(layer)
         return watched if watched and watched.file == assigned.file else assigned
     reference, source = _built_at.get(id(layer), (lambda: None, None))

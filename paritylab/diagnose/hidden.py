@@ -13,6 +13,7 @@ from paritylab.isolate.links import Isolation
 from paritylab.report.model import Finding
 
 Difference = tuple[str, Any, Any, str]  # the cause, A's value, B's value, and what to say
+_IF_NEGATIVE = "It would matter if the values at the border were negative."
 
 
 def hidden_differences(isolation: Isolation) -> Iterator[Finding]:
@@ -24,6 +25,14 @@ def hidden_differences(isolation: Isolation) -> Iterator[Finding]:
         if link.passed and compare and a.op.kind == b.op.kind and a.op.settings != b.op.settings:
             for cause, value_a, value_b, text in compare(a.op, b.op):
                 fix = fix_in_b(plan, cause, a.op, b.op) or ""
+                if cause == "pad-value" and _follows_relu(plan.ours, calls[0]):
+                    fix, text = (
+                        "",
+                        text.replace(
+                            _IF_NEGATIVE,
+                            "That would matter only for negative values, and a ReLU comes first.",
+                        ),
+                    )
                 yield Finding(a.layer, b.layer, cause, True, value_a, value_b, fix, text, b.source)
 
 
@@ -32,6 +41,10 @@ def _with_padding(trace: Trace, key: str) -> Call:
     if call.op.kind != "pool" or not call.inputs:
         return call
     return fold_padding([trace.producer[call.inputs[0]], call])[-1]
+
+
+def _follows_relu(trace: Trace, call: Call) -> bool:
+    return trace.producer[call.inputs[0]].op.settings.get("function") in ("relu", "relu6")
 
 
 def _norms(a: Op, b: Op) -> Iterator[Difference]:
@@ -68,8 +81,7 @@ def _pools(a: Op, b: Op) -> Iterator[Difference]:
     (fill_a, clause_a), (fill_b, clause_b) = fill_of(a), fill_of(b)
     padded = all(any(map(any, op.settings["padding"])) for op in (a, b))
     if padded and {fill_a, fill_b} == {"-inf", "zeros"} and a.settings["function"] == "max":
-        when = "It would matter if the values at the border were negative."
-        yield "pad-value", fill_a, fill_b, f"A {clause_a}. B {clause_b}. {when}"
+        yield "pad-value", fill_a, fill_b, f"A {clause_a}. B {clause_b}. {_IF_NEGATIVE}"
 
 
 _COMPARISONS = {"norm": _norms, "activation": _activations, "pool": _pools}

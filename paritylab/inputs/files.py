@@ -19,7 +19,7 @@ PREPARATIONS = {
     "unit": "scaled to 0-1",
     "raw": "left as 0-255",
 }
-_MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+_MEAN, _DEVIATION = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
 
 
 def holds_arrays(path: Path) -> bool:
@@ -34,9 +34,10 @@ def check_input(given: object) -> None:
 @contextmanager
 def _reading(path: Path, what: str, *errors: type[Exception]) -> Iterator[None]:
     readable(path)
+    expected: tuple[type[Exception], ...] = (OSError, ValueError, EOFError, *errors)
     try:
         yield
-    except (OSError, ValueError, EOFError, *errors) as error:
+    except expected as error:
         reason = str(error).partition(". ")[0].rstrip(".")
         if "pickle" in reason:
             reason = "it holds pickled objects or is not NumPy's, and pickles are never loaded"
@@ -82,9 +83,9 @@ def read_image(path: Path, size: tuple[int, int], channels: int, preprocess: str
             image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
         image = image.convert("RGBA").convert("L" if channels == 1 else "RGB")
     fitted = ImageOps.fit(image, size[::-1], Image.Resampling.BILINEAR)
-    pixels = np.asarray(fitted, np.float32).reshape(*size, -1)
+    pixels: Array = np.asarray(fitted, np.float32).reshape(*size, -1)
     if preprocess != "raw":
         pixels = pixels / 255
     if preprocess == "imagenet":
-        pixels = (pixels - np.float32(_MEAN[:channels])) / np.float32(_DEVIATION[:channels])
+        pixels = (pixels - _MEAN[:channels]) / _DEVIATION[:channels]
     return np.asarray(pixels.transpose(2, 0, 1)[None], order="C")

@@ -72,7 +72,7 @@ def allowance(call: Call, trace: Trace, unit: float) -> float:
         op.kind, 4
     )
     if op.kind == "resize":  # sample positions are computed in the tensor's own precision
-        return floor + 0.5 * max(*op.settings["size"], *_spatial_sizes(call, trace))
+        return floor + 0.5 * int(max(*op.settings["size"], *_spatial_sizes(call, trace)))
     # A plain loop that adds n terms errs by about 0.3 sqrt(n) roundoffs, and each side may be one.
     summing = floor + 0.6 * math.sqrt(max(_terms(call, trace) - 1, 0))
     return summing * (1 + float(op.settings.get("cancellation", 0)) / 2)

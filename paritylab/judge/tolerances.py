@@ -28,8 +28,8 @@ class Tolerance:
         return f"{self.pattern}: atol={self.atol:g}, rtol={self.rtol:g}{where}"
 
     def allows(self, a: Array, b: Array) -> bool:
-        wide = (np.asarray(x, np.float64) for x in (b, a))
-        return a.shape == b.shape and np.allclose(*wide, rtol=self.rtol, atol=self.atol)  # type: ignore[call-overload]
+        a, b = np.asarray(a, np.float64), np.asarray(b, np.float64)
+        return a.shape == b.shape and np.allclose(b, a, self.rtol, self.atol)
 
     def names(self, labels: Iterable[str]) -> bool:
         return any(label == self.pattern or fnmatchcase(label, self.pattern) for label in labels)

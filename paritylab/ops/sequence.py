@@ -98,7 +98,7 @@ def attention(
     if query.ndim > 2 and key.shape[-3] != query.shape[-3]:
         key, value = (t.repeat(query.shape[-3] // t.shape[-3], -3) for t in (key, value))
     scores = query @ key.swapaxes(-1, -2) * scale
-    for extra in (given_mask, mask, np.tri(*scores.shape[-2:], dtype=bool) if causal else None):
+    for extra in (given_mask, mask, np.tril(np.ones(scores.shape[-2:], bool)) if causal else None):
         if extra is not None:
             scores = np.where(extra, scores, -np.inf) if extra.dtype == bool else scores + extra
     return np.nan_to_num(softmax(scores, axes=[-1])) @ value

@@ -42,11 +42,16 @@ def same_padding(
     return tuple((total // 2, total - total // 2) for total in totals)
 
 
+def _last(*entries: int | slice) -> Any:
+    """An index into an array's last axes."""
+    return (..., *entries)
+
+
 def _windows(x: Array, window: Ints, stride: Ints, dilation: Ints) -> Array:
     """[N, C, *positions, *window] as a view."""
     spans = tuple((k - 1) * d + 1 for k, d in zip(window, dilation))
     view = sliding_window_view(x, spans, tuple(range(2, x.ndim)))
-    return view[(..., *(slice(None, None, step) for step in (*stride, *dilation)))]
+    return view[_last(*(slice(None, None, step) for step in (*stride, *dilation)))]
 
 
 def _pad_spatial(x: Array, padding: Padding, mode: str = "constant", value: float = 0.0) -> Array:
@@ -100,12 +105,12 @@ def conv_transpose(
     y = np.zeros((len(x), weight.shape[1] * groups, *full), np.result_type(x, weight))
     grouped = x.reshape(len(x), groups, x.shape[1] // groups, -1)
     for tap in itertools.product(*map(range, window)):
-        filters = weight[(..., *tap)].reshape(groups, -1, weight.shape[1]).swapaxes(1, 2)
+        filters = weight[_last(*tap)].reshape(groups, -1, weight.shape[1]).swapaxes(1, 2)
         reach = (
             slice(t * d, t * d + (n - 1) * s + 1, s)
             for t, d, n, s in zip(tap, dilation, sizes, stride)
         )
-        y[(..., *reach)] += (filters @ grouped).reshape(len(x), -1, *sizes)
+        y[_last(*reach)] += (filters @ grouped).reshape(len(x), -1, *sizes)
     y = _pad_spatial(y, [(-before, -after) for before, after in padding])
     return y if bias is None else y + bias.reshape(-1, *[1] * len(sizes))
 
@@ -134,7 +139,7 @@ def pool(
     def combine(values: Array, fill: float | None, neutral: float, merge: np.ufunc) -> Array:
         padded = _pad_spatial(values, padding, pad_mode, neutral if fill is None else fill)
         patches = _windows(_pad_spatial(padded, overhang, value=neutral), window, stride, dilation)
-        taps = (patches[(..., *tap)] for tap in itertools.product(*map(range, window)))
+        taps = (patches[_last(*tap)] for tap in itertools.product(*map(range, window)))
         return functools.reduce(merge, taps)
 
     if function == "max":

@@ -25,7 +25,7 @@ def build_report(outcome: Outcome, label_a: str, label_b: str) -> Report:
     only_a = tuple(layer for layer in layers_a if layer not in compared_a)
     only_b = tuple(layer for layer in layers_b if layer not in compared_b)
     order = layer_order(a)
-    faults = sorted(_one_per_layer(outcome.faults.values()), key=lambda fault: order[fault.layer])
+    faults = sorted(one_per_layer(outcome.faults.values()), key=lambda fault: order[fault.layer])
     reasons = tuple(_doubts(outcome.isolation))
     unsettled = [link for link in outcome.isolation.suspects if link.key not in outcome.undone]
     if unsettled and not faults:
@@ -46,7 +46,7 @@ def build_report(outcome: Outcome, label_a: str, label_b: str) -> Report:
     )
 
 
-def _one_per_layer(faults: Iterable[Finding]) -> Iterable[Finding]:
+def one_per_layer(faults: Iterable[Finding]) -> Iterable[Finding]:
     merged: dict[str, Finding] = {}
     for fault in faults:
         first = merged.setdefault(fault.layer, fault)

@@ -10,7 +10,7 @@ from paritylab.options import Options
 from paritylab.recording import record_both
 from paritylab.report.model import Report
 from paritylab.report.rows import layer_order
-from paritylab.report.verdict import _one_per_layer
+from paritylab.report.verdict import one_per_layer
 from paritylab.sides.hosts import Host
 from paritylab.training.backward import Backward
 from paritylab.training.dropout import draws_of, judge_dropout
@@ -62,7 +62,7 @@ def _extended(report: Report, results: Results, order: dict[str, float]) -> Repo
     faults, notes = (
         tuple(sorted(findings, key=lambda finding: order.get(finding.layer, math.inf)))
         for findings in (
-            _one_per_layer([*report.faults, *results.faults]),
+            one_per_layer([*report.faults, *results.faults]),
             [*report.notes, *results.notes],
         )
     )

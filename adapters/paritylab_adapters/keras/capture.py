@@ -48,7 +48,7 @@ class KerasTensors(Tensors):
 
 
 @contextmanager
-def _swapped(namespace: Any, name: str, replacement: Any) -> Iterator[None]:
+def swapped(namespace: Any, name: str, replacement: Any) -> Iterator[None]:
     """Bypasses a layer's own `__setattr__`, which tracks what is assigned."""
     assign = type.__setattr__ if isinstance(namespace, type) else object.__setattr__
     original = vars(namespace)[name]
@@ -88,9 +88,9 @@ class Capture:
             return self.tape.call("cast", partial(Op, "identity"), [x], y) if is_cast else y
 
         with (
-            _swapped(keras.Operation, "__call__", watched_call),
-            _swapped(keras.DTypePolicy, "convert_input", watched_convert),
-            _swapped(
+            swapped(keras.Operation, "__call__", watched_call),
+            swapped(keras.DTypePolicy, "convert_input", watched_convert),
+            swapped(
                 SymbolicArguments,
                 "fill_in",
                 releasing(SymbolicArguments.fill_in, lambda: self.owners[-1]),
@@ -135,7 +135,7 @@ class Capture:
         function = vars(layer).get("activation") if layer.weights else None
         if function in (None, keras.activations.linear):
             return self._leaf("op", layer, run, args, kwargs)
-        with _swapped(layer, "activation", keras.activations.linear):
+        with swapped(layer, "activation", keras.activations.linear):
             x = self._leaf("op", layer, run, args, kwargs)
 
         def describe() -> Op:

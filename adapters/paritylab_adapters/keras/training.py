@@ -16,7 +16,7 @@ from paritylab.tape import Tape
 from paritylab.training.side import TrainingSide, Weight
 from paritylab.training.update_rules import Rule
 from paritylab_adapters.keras import optimizers
-from paritylab_adapters.keras.capture import _swapped
+from paritylab_adapters.keras.capture import swapped
 from paritylab_adapters.keras.describe import read
 
 _GRAPHS = {"tensorflow": "keras", "torch": "torch", "jax": "flax"}
@@ -41,7 +41,7 @@ class Trainer(TrainingSide):
             if keras.backend.backend() == "jax":
                 stack.enter_context(_graphs().distinct_results())
             for name in ("dropout", "normal", "uniform"):
-                stack.enter_context(_swapped(backend.random, name, getattr(self, f"_{name}")))
+                stack.enter_context(swapped(backend.random, name, getattr(self, f"_{name}")))
             yield
 
     def forward(self, feed: Feed, tape: Tape) -> None:

@@ -16,13 +16,14 @@ def untouched(model: Any) -> Iterator[None]:
     modules = [
         m for m in model.modules() if not isinstance(m, torch.nn.modules.lazy.LazyModuleMixin)
     ]
-    attributes = [dict(vars(module)) for module in modules]
+    attributes: list[Any] = [dict(vars(module)) for module in modules]
     tables = [
         (table, table.copy())
         for each in attributes
         for table in each.values()
         if type(table).__name__ in ("dict", "OrderedDict")
     ]
+    tables += [(module.__dict__, saved) for module, saved in zip(modules, attributes)]
     written = [b for m in modules for b in m.buffers(recurse=False) if not b.is_inference()]
     written += [m.weight for m in modules if getattr(m, "max_norm", None) is not None]
     contents = [tensor.detach().clone() for tensor in written]
@@ -42,6 +43,6 @@ def untouched(model: Any) -> Iterator[None]:
     finally:
         for tensor, content in zip(written, contents):
             tensor.data.copy_(content)
-        for table, content in (*tables, *zip(map(vars, modules), attributes)):
+        for table, content in tables:
             table.clear()
             table.update(content)

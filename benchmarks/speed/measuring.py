@@ -39,14 +39,17 @@ class Result(NamedTuple):
 
 
 def run(*command, statuses=(0,), cwd=None):
-    """Memory is the resident size of all the command's processes together, read every 50 ms."""
+    """Memory is read every 50 ms: all processes' own, plus the most that one has mapped from files,
+    since they map the same libraries."""
     with tempfile.TemporaryFile() as log:
         start, peak = time.perf_counter(), 0
         process = psutil.Popen(list(map(str, command)), stdout=log, stderr=log, cwd=cwd)
         while process.poll() is None:
             with suppress(psutil.Error):
                 family = [process, *process.children(recursive=True)]
-                peak = max(peak, sum(each.memory_info().rss for each in family))
+                sizes = [each.memory_info() for each in family]
+                mapped = [getattr(size, "shared", 0) for size in sizes]
+                peak = max(peak, sum(size.rss for size in sizes) - sum(mapped) + max(mapped))
             time.sleep(0.05)
         seconds = time.perf_counter() - start
         if process.returncode not in statuses:

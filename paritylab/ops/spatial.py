@@ -51,7 +51,8 @@ def _windows(x: Array, window: Ints, stride: Ints, dilation: Ints) -> Array:
     """[N, C, *positions, *window] as a view."""
     spans = tuple((k - 1) * d + 1 for k, d in zip(window, dilation))
     view = sliding_window_view(x, spans, tuple(range(2, x.ndim)))
-    return view[_last(*(slice(None, None, step) for step in (*stride, *dilation)))]
+    windows: Array = view[_last(*(slice(None, None, step) for step in (*stride, *dilation)))]
+    return windows
 
 
 def _pad_spatial(x: Array, padding: Padding, mode: str = "constant", value: float = 0.0) -> Array:
@@ -140,7 +141,7 @@ def pool(
         padded = _pad_spatial(values, padding, pad_mode, neutral if fill is None else fill)
         patches = _windows(_pad_spatial(padded, overhang, value=neutral), window, stride, dilation)
         taps = (patches[_last(*tap)] for tap in itertools.product(*map(range, window)))
-        return functools.reduce(merge, taps)
+        return np.asarray(functools.reduce(merge, taps))
 
     if function == "max":
         return combine(x, pad_value, -np.inf, np.maximum)

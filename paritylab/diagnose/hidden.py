@@ -13,7 +13,6 @@ from paritylab.isolate.links import Isolation
 from paritylab.report.model import Finding
 
 Difference = tuple[str, Any, Any, str]  # the cause, A's value, B's value, and what to say
-_IF_NEGATIVE = "It would matter if the values at the border were negative."
 
 
 def hidden_differences(isolation: Isolation) -> Iterator[Finding]:
@@ -28,10 +27,7 @@ def hidden_differences(isolation: Isolation) -> Iterator[Finding]:
                 if cause == "pad-value" and _follows_relu(plan.ours, calls[0]):
                     fix, text = (
                         "",
-                        text.replace(
-                            _IF_NEGATIVE,
-                            "That would matter only for negative values, and a ReLU comes first.",
-                        ),
+                        f"{text} After a ReLU they never are.",
                     )
                 yield Finding(a.layer, b.layer, cause, True, value_a, value_b, fix, text, b.source)
 
@@ -81,7 +77,8 @@ def _pools(a: Op, b: Op) -> Iterator[Difference]:
     (fill_a, clause_a), (fill_b, clause_b) = fill_of(a), fill_of(b)
     padded = all(any(map(any, op.settings["padding"])) for op in (a, b))
     if padded and {fill_a, fill_b} == {"-inf", "zeros"} and a.settings["function"] == "max":
-        yield "pad-value", fill_a, fill_b, f"A {clause_a}. B {clause_b}. {_IF_NEGATIVE}"
+        when = "It would matter if the values at the border were negative."
+        yield "pad-value", fill_a, fill_b, f"A {clause_a}. B {clause_b}. {when}"
 
 
 _COMPARISONS = {"norm": _norms, "activation": _activations, "pool": _pools}

@@ -25,10 +25,7 @@ def hidden_differences(isolation: Isolation) -> Iterator[Finding]:
             for cause, value_a, value_b, text in compare(a.op, b.op):
                 fix = fix_in_b(plan, cause, a.op, b.op) or ""
                 if cause == "pad-value" and _follows_relu(plan.ours, calls[0]):
-                    fix, text = (
-                        "",
-                        f"{text} After a ReLU they never are.",
-                    )
+                    fix, text = "", f"{text} After a ReLU they never are."
                 yield Finding(a.layer, b.layer, cause, True, value_a, value_b, fix, text, b.source)
 
 

@@ -3,18 +3,15 @@
 Run it with `python examples/port_resnet/walkthrough.py [FOLDER]`.
 """
 
+import json
 import shutil
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-import numpy as np
-
-import paritylab
-from paritylab.cli import app
-
 HERE = Path(__file__).parent
-# The layer and the cause that paritylab names first, and the edit that its fix asks for.
+# Each layer and cause that one diff names, and the edit that fixes it.
 STEPS = [
     (
         ("conv1", "padding"),
@@ -34,17 +31,21 @@ STEPS = [
 ]
 
 
+def paritylab(*arguments):
+    command = [sys.executable, "-m", "paritylab", *arguments, "--shape", "1,3,64,64"]
+    return subprocess.run(command, check=False).returncode
+
+
 def main(folder):
-    port = Path(shutil.copy(HERE / "port.py", folder))
+    port, report = Path(shutil.copy(HERE / "port.py", folder)), Path(folder, "report.json")
     a, b = f"{HERE / 'reference.py'}:model", f"{port}:model"
-    image = np.random.default_rng(0).standard_normal((1, 3, 64, 64), np.float32)
-    for expected, old, new in STEPS:
-        fault = paritylab.diff(a, b, image, copy_weights=True).first_divergence
-        print(f"{fault.layer} (port.py:{fault.source.line}): {fault.cause}\n  Fix: {fault.fix}")
-        assert ((fault.layer, fault.cause), fault.confirmed) == (expected, True)
+    assert paritylab("diff", "--a", a, "--b", b, "--copy-weights", "--json", report) == 1
+    faults = json.loads(report.read_text())["faults"]
+    proven = {(fault["layer"], fault["cause"]) for fault in faults if fault["confirmed"]}
+    for finding, old, new in STEPS:
+        assert finding in proven
         port.write_text(port.read_text().replace(old, new))
-    saved = str(Path(folder) / "resnet18.keras")
-    app(["convert", "--from", a, "--to", b, "--shape", "1,3,64,64", "-o", saved])
+    assert paritylab("convert", "--from", a, "--to", b, "-o", Path(folder, "resnet18.keras")) == 0
 
 
 if __name__ == "__main__":

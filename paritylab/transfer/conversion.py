@@ -60,11 +60,11 @@ def convert(
 
 
 def _suffix(side: Side) -> str:
-    return str(weights_part(side.profile().framework).SUFFIX)
+    return str(weights_part(side).SUFFIX)
 
 
 def _through_file(side: Side, path: Path, momenta: dict[str, float]) -> Side:
-    part = weights_part(side.profile().framework)
+    part = weights_part(side)
     try:
         part.save(side, path, momenta)
     except OSError as error:

@@ -17,7 +17,7 @@ from paritylab.sides.hosts import Host
 from paritylab.sides.specs import Live, Setup
 from paritylab.store import Store
 from paritylab.transfer.plan import Plan, Transfer
-from paritylab.transfer.survey import assign, survey, weights_part
+from paritylab.transfer.survey import assign, has_parameters, survey
 
 _MOST_LISTED = 12
 
@@ -66,7 +66,7 @@ def copy_into(a: Host, b: Host, options: Options) -> Transfer:
 
 
 def check_writable(b: Host) -> None:
-    if not (b.profile.live and weights_part(b.profile.framework)):
+    if not has_parameters(b.profile):
         raise ParityError(
             f"Weights cannot be written into B ({b.spec.label}). "
             "B must be a model with parameters, not a recording or a plain function."

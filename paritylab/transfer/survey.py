@@ -18,7 +18,7 @@ import numpy as np
 from paritylab.arrays import Array, Tensor, is_float, roundoff
 from paritylab.graph import Call, Trace
 from paritylab.registry import adapters
-from paritylab.sides.base import Feed, Side
+from paritylab.sides.base import Feed, Profile, Side
 from paritylab.store import Store
 
 # Digits are spread over eight binades from 2**-13, where every float type is normal and a model
@@ -28,15 +28,19 @@ _BINADE_BITS = 3
 _MANTISSA_BITS = 23
 
 
-def weights_part(framework: str) -> Any:
-    """The adapter's `weights` module, or None if it has none."""
-    adapter = adapters().get(framework)
-    return adapter.part("weights") if adapter and adapter.has("weights") else None
+def has_parameters(profile: Profile) -> bool:
+    adapter = adapters().get(profile.framework)
+    return profile.live and adapter is not None and adapter.has("weights")
+
+
+def weights_part(side: Side) -> Any:
+    """It imports the framework, so only the side's own process may ask for it."""
+    return adapters()[side.profile().framework].part("weights")
 
 
 def assign(side: Side, parameters: Mapping[str, Tensor]) -> None:
     arrays = {name: np.asarray(tensor) for name, tensor in parameters.items()}
-    weights_part(side.profile().framework).write(side, arrays)
+    weights_part(side).write(side, arrays)
 
 
 def constants(trace: Trace, call: Call) -> dict[str, Tensor]:
@@ -108,9 +112,9 @@ class Survey:
 
 def survey(side: Side, trace: Trace, feed: Feed, folder: Path) -> Survey:
     """Leaves the side's parameters as they were."""
-    profile = side.profile()
-    if not (profile.live and (part := weights_part(profile.framework))):
+    if not has_parameters(side.profile()):
         return Survey(trace)
+    part = weights_part(side)
     with Store(folder) as store:
         saved = {name: store.put(array) for name, array in part.read(side).items()}
     coarsest = max(map(roundoff, {"float32", *(each.dtype.name for each in saved.values())}))

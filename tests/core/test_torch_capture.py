@@ -167,6 +167,7 @@ def test_models_and_torch_are_left_as_they_were(error):
     for model, state in zip((a, b), before):
         torch.testing.assert_close(model.state_dict(), state, rtol=0, atol=0)
         assert all(m.training and not m._forward_hooks for m in model.modules())
+    assert a.norm.weight.untyped_storage().resizable()
     assert torch.equal(torch.get_rng_state(), random_state)
     assert not nn.modules.module._global_forward_hooks
     assert not torch.overrides.has_torch_function((torch.ones(1),))

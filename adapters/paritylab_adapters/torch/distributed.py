@@ -38,7 +38,7 @@ def _whole(tensor: Any) -> Any:
     """Gathering is a collective, which every rank reaches at the same point of the model."""
     tensor = tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
     tensor = tensor.wait() if type(tensor).__name__ == "AsyncCollectiveTensor" else tensor
-    return tensor.detach().clone()  # FSDP cannot free a storage that NumPy has seen
+    return tensor.detach().clone()  # FSDP frees the storage once the layer has run
 
 
 def _own_part(tensor: Any) -> tuple[tuple[int, int, None], ...]:

@@ -25,7 +25,8 @@ def to_numpy(tensor: Any) -> Array:
         tensor = tensor.to_padded_tensor(0)
     tensor = tensor.to_dense().cpu()
     if tensor.dtype == torch.bfloat16:
-        return np.asarray(tensor.view(torch.int16).numpy()).view(dtype_named("bfloat16"))
+        return np.from_dlpack(tensor.view(torch.int16)).view(dtype_named("bfloat16"))
     if tensor.is_floating_point() and tensor.element_size() == 1:
         tensor = tensor.float()
-    return np.asarray(tensor.numpy(force=True))
+    # `numpy()` would leave the user's tensor unable to resize.
+    return np.from_dlpack(tensor.resolve_conj().resolve_neg())

@@ -262,7 +262,7 @@ def _by_key(ours: Trace, theirs: Trace) -> dict[str, Target]:
         base: exact[name] for name in latest if (base := name.partition("#")[0]) not in numbered
     }
     loose = {normalised(name): key for name, key in exact.items()}
-    targets = {}
+    targets: dict[str, Target] = {}
     for name, other in kept.items():
         if key := exact.get(name) or loose.get(normalised(name)):
             key, other = (key, other) if named is ours else (other, key)

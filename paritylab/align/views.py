@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import operator
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -80,5 +81,5 @@ def _fitting(source: Shape, target: Shape) -> tuple[View, ...]:
 
 def _merges_to(fine: Shape, coarse: Shape) -> bool:
     """Whether merging neighbouring axes of one shape gives the other."""
-    steps = set(itertools.accumulate(fine, int.__mul__))
-    return steps.issuperset(itertools.accumulate(coarse, int.__mul__))
+    steps = set(itertools.accumulate(fine, operator.mul))
+    return steps.issuperset(itertools.accumulate(coarse, operator.mul))

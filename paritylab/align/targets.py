@@ -57,10 +57,13 @@ def find_targets(
             for key, call, value in _regrouped(node, partner, theirs):
                 targets[key], extra[call.name] = Target(call.name, f"{how}, fused"), (call, value)
         elif node.kind != "input":
+            tentative = not node.learned and how != "map" and node.kind != "output"
             if node.learned and partner.learned and how != "map":
                 node, partner = _folded(node, partner, paired), _folded(partner, node, paired)
                 node, partner = _last_step(node, partner), _last_step(partner, node)
-            tentative = not node.learned and how != "map" and node.kind != "output"
+                ends = _activated(node, partner, paired), _activated(partner, node, paired)
+                tentative = not node.learned or ends != (node, partner)
+                node, partner = ends
             for key, other in _matching_outputs(node, partner, ours, theirs):
                 mine, yours = ours.values[key], theirs.values[other]
                 if node.kind == "output" or (is_float(mine.dtype) and not _shared(mine, yours)):
@@ -107,6 +110,13 @@ def _folded(node: Node, partner: Node, paired: set[Node]) -> Node:
         elif op.kind not in ("dropout", "identity", "reshape", "transpose") or not op.only_moves:
             break
     return end
+
+
+def _activated(node: Node, partner: Node, paired: set[Node]) -> Node:
+    """The activation after a layer, if the opaque partner may hold it inside."""
+    (later,) = node.after if len(node.after) == 1 else (node,)
+    inside = partner.kind == "opaque" and later.kind == "activation" and later not in paired
+    return later if inside else node
 
 
 def _last_step(node: Node, partner: Node) -> Node:

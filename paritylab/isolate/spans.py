@@ -156,9 +156,9 @@ def undone_spans(side: Side, isolation: Isolation, suspects: Collection[str]) ->
 
 
 def _needed(side: Side, isolation: Isolation, span: Span) -> list[Span]:
-    """In coarse arithmetic a fault can fade into the noise of a true span that follows it."""
-    first, *later = span.members
-    if len(later) < 2 or isolation.links[first].gap.error > _FAR_BELOW**3 * span.error:
+    """A fault can fade, by saturation or into coarse rounding, inside a true span that follows it."""
+    later = span.members[1:]
+    if not 2 <= len(later) <= _WAVES:
         return [span]
     inner = undone_spans(side, isolation, later)
     return inner if any(each.end == span.end for each in inner) else [span]

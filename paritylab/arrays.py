@@ -133,9 +133,3 @@ def leaves(tree: Any) -> dict[str, Any]:
     found: dict[str, Any] = {}
     map_leaves(found.setdefault, tree)
     return found
-
-
-def __getattr__(name: str) -> Any:
-    if name == "BFLOAT16":
-        return dtype_named("bfloat16")
-    raise AttributeError(name)

@@ -7,7 +7,7 @@ import torch
 
 from paritylab.arrays import Array
 from paritylab.errors import ParityError
-from paritylab_adapters.torch.tensors import TorchTensors
+from paritylab_adapters.torch.reading import to_numpy
 
 
 def read_checkpoint(path: Path) -> dict[str, Array]:
@@ -24,4 +24,4 @@ def read_checkpoint(path: Path) -> dict[str, Array]:
             f"{path} is not a checkpoint of plain tensors: it is damaged, or holds code, which is "
             "never run. Save it again with torch.save(model.state_dict(), path)."
         )
-    return {key: TorchTensors().read(t) for key, t in state.items() if isinstance(t, torch.Tensor)}
+    return {key: to_numpy(t) for key, t in state.items() if isinstance(t, torch.Tensor)}

@@ -15,8 +15,9 @@ from paritylab.registry import referenced
 from paritylab.sides.base import Feed, InputSpec, Profile, Side
 from paritylab.tape import Tape
 from paritylab_adapters.torch.capture import Capture
+from paritylab_adapters.torch.reading import to_torch
 from paritylab_adapters.torch.state import untouched
-from paritylab_adapters.torch.tensors import TorchTensors, to_torch
+from paritylab_adapters.torch.tensors import TorchTensors
 
 TENSORS = TorchTensors()
 

@@ -11,7 +11,6 @@ from paritylab.tape import Tensors
 from paritylab_adapters.torch.reading import to_numpy, to_torch
 from paritylab_adapters.torch.resident import OnDevice
 
-__all__ = ["TorchTensors", "Weight", "to_torch"]
 _RESIDENT_TYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
 

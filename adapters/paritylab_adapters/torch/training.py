@@ -15,8 +15,8 @@ from paritylab.training.dice import Dice
 from paritylab.training.side import TrainingSide, Weight
 from paritylab.training.update_rules import Rule
 from paritylab_adapters.torch import optimizers
+from paritylab_adapters.torch.reading import to_torch
 from paritylab_adapters.torch.state import untouched
-from paritylab_adapters.torch.tensors import to_torch
 from paritylab_adapters.torch.training_graph import TorchGraph, differentiate
 
 _SELU = 1.7580993408473766  # what alpha dropout puts in place of a dropped value, negated

@@ -17,7 +17,8 @@ from torch.overrides import TorchFunctionMode
 from paritylab.arrays import Array
 from paritylab.tape import OUTPUT
 from paritylab.training.side import Gradients, Graph
-from paritylab_adapters.torch.tensors import TorchTensors, to_torch
+from paritylab_adapters.torch.reading import to_torch
+from paritylab_adapters.torch.tensors import TorchTensors
 
 Edge = tuple[Any, int]
 _read = TorchTensors().read

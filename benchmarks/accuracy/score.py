@@ -67,7 +67,9 @@ def mark(pair: Pair, report: dict[str, Any], marks: Marks) -> None:
     extra = answers[None]
     if not pair.faults:
         marks.count("correct pairs", *groups)
-        if report["verdict"] != "match":
+        # A random model can have a layer that is all zero, and then a match cannot be earned.
+        dead = not all(value.any() for value in pair.a.values.values())
+        if report["verdict"] not in ("match", "inconclusive" if dead else "match"):
             marks.count("false alarms", *groups)
             error(
                 f"false alarm, {report['verdict']}: {_listed(extra)} {' '.join(report['reasons'])}"

@@ -160,6 +160,11 @@ def _target_inputs(
     )
     if ours.producer[key].op.kind == "dropout" and ours.producer[key].op.settings["active"]:
         source = key
+    # Each side may flatten in its own order, so what they flatten is compared instead.
+    whole = origin(theirs, other, ("identity", "reshape", "transpose"))
+    ranks = [len(value.shape) for value in (ours.values[source], theirs.values[whole])]
+    if len(ours.values[key].shape) == 2 < min(ranks) and ours.producer[source].op.kind != "input":
+        key, other = source, whole
     if (
         source not in targets
         and (source == key or ours.producer[source].op.kind != "input")

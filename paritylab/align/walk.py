@@ -87,6 +87,12 @@ class Walk:
         ends: set[Node],
         below: dict[Node, list[Node]],
     ) -> Node:
+        # A skip connection makes a later block's layer look as near as this block's.
+        behind = 0
+        for other, _ in candidates if node.learned else ():
+            if (other.size, other.weight_size) == (node.size, node.weight_size):
+                behind |= self.downstream[other]
+
         def cost(candidate: tuple[Node, int]) -> tuple[Any, ...]:
             other, hops = candidate
             named = normalised(node.layer) == normalised(other.layer)
@@ -97,6 +103,7 @@ class Walk:
                 node.fingerprint != other.fingerprint,
                 node.weight_size != other.weight_size,
                 node.size != other.size,
+                behind >> other.index & 1,
                 -len(starts.intersection(other.before)) if not node.learned else 0,
                 len(ends.symmetric_difference(below[other])),
                 node.calls[0].op.settings.get("function")

@@ -129,6 +129,8 @@ class _Wave:
             and all(c.op.kind not in ("norm", "arithmetic") for c in step)
         )
         vanished = first.gap.error > _FAR_BELOW**3 * gap.error or first.gap.error > 0.1
+        if math.isinf(first.gap.error) and gap.error > _FAR_BELOW**-4:
+            return False  # another shape, averaged away into coarse rounding
         at_once = not 0 < state.error < _FAR_BELOW * gap.error
         return ((blind_to_shifts and at_once) or no_true_pair) and vanished and gap.peak > 0
 

@@ -89,7 +89,6 @@ def test_a_program_and_its_children_are_ended(tmp_path, how):
         command,
         stderr=subprocess.PIPE,
         text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a runner may ignore it
     ) as running:
         wait_until(lambda: marker.exists() and marker.read_text().endswith(" "))
         child = psutil.Process(int(marker.read_text()))

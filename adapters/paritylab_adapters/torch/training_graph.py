@@ -46,7 +46,8 @@ class TorchGraph(Graph, TorchFunctionMode):
         with torch._C.DisableTorchFunction():
             source = to_torch(value).to(tensor.device, tensor.dtype)
             if source.shape != tensor.shape or key.partition("#")[0] == "input":
-                tensor = source.detach().requires_grad_().clone()
+                # The other side's strides would select kernels that this model never runs.
+                tensor = source.detach().contiguous().requires_grad_().clone()
             elif not torch.equal(tensor, source):
                 tensor = tensor.clone() if tensor._is_view() else tensor
                 tensor.data.copy_(source)  # autograd must not notice

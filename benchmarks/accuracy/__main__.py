@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from benchmarks.accuracy.faults import PLANTERS
-from benchmarks.accuracy.pairs import FAMILIES, Pair, family_of, pairs
+from benchmarks.accuracy.pairs import FAMILIES, ROTATION, Pair, family_of, pairs
 from benchmarks.accuracy.score import (
     TOLERANCES,
     Marks,
@@ -18,7 +18,7 @@ from benchmarks.accuracy.score import (
     missed_targets,
 )
 
-QUICK = range(16)  # two rounds of the families
+QUICK = range(len(ROTATION))
 _PAIRS = ("correct pairs", "false alarms", "faulty pairs", "faulty pairs passed")
 _FAULTS = ("faults", "located", "extra faults")
 _CAUSES = ("causes right", "rightly unknown", "unexplained", "causes wrong")

@@ -25,7 +25,7 @@ FAMILIES = {
     "transformer": generate.transformer,
     "training": generate.trained,
 }
-_ROTATION = (*FAMILIES, "convolutional", "convolutional")
+ROTATION = (*FAMILIES, "convolutional", "convolutional")
 _TRAINING_ONLY = ("bn-momentum", "gradient", "loss", "optimizer")
 _BLIND = ("norm", "softmax", "attention", "mean")
 _FAULTY_PAIRS = 2
@@ -63,7 +63,7 @@ class Pair:
 
 
 def family_of(seed: int) -> str:
-    return _ROTATION[seed % len(_ROTATION)]
+    return ROTATION[seed % len(ROTATION)]
 
 
 def distance(x: Array, reference: Array) -> float:

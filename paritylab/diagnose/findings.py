@@ -84,8 +84,11 @@ def _worded(proof: Proof, guess: Guess) -> Finding:
     code = fix_in_b(plan, guess.cause, wanted, found)
     if code and guess.cause == "weight-layout":  # the adapter knows the right form, not the slip
         code = f"{plain} {code}."
+    place = located(case, guess.cause, guess.call)
+    on_input = guess.cause == "scale" and place.layer.partition("#")[0] == "input"
     return replace(
-        located(case, guess.cause, guess.call),
+        place,
+        cause="preprocessing" if on_input else guess.cause,
         confirmed=True,
         a=a,
         b=b,

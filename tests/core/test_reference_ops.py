@@ -163,6 +163,7 @@ def test_keras_windows(size, window, stride, padding, name):
         lambda: layers.Bidirectional(layers.GRU(3, return_sequences=True, return_state=True)),
         lambda: layers.GRU(3, reset_after=False),
         lambda: layers.Cropping1D((1, 2)),
+        lambda: layers.Rescaling(1 / 255),
         lambda: keras.Sequential(
             [layers.Reshape((4, 3, 2)), layers.UpSampling2D(interpolation="bilinear")]
         ),

@@ -102,11 +102,7 @@ class Capture:
         if not isinstance(operation, keras.Layer):
             name = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", type(operation).__name__).lower()
             return self._leaf(name, operation, run, args, kwargs)
-        attribute = (
-            next((key for key, held in vars(self.owners[-1]).items() if held is operation), "")
-            if self._is_subclassed()
-            else ""
-        )
+        attribute = _attribute_holding(self.owners[-1], operation)
         automatic = re.fullmatch(
             re.sub(r"\W", "", type(operation).__name__).lower() + r"\d*",
             operation.name.replace("_", ""),
@@ -124,11 +120,6 @@ class Capture:
         result = run(*args, **kwargs)
         self.owners.pop()
         return self.tape.leave(result)
-
-    def _is_subclassed(self) -> bool:
-        return hasattr(self.owners[-1], "__dict__") and not hasattr(
-            self.owners[-1], "_nodes_by_depth"
-        )
 
     def _layer(self, layer: Any, run: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         """A fused activation is recorded as a call of its own, as other frameworks have it."""
@@ -162,7 +153,7 @@ class Capture:
         def describe() -> Op:
             describer = describer_for(operation)
             op = describer(operation, shape, keywords) if describer else None
-            if op and op.kind in ("arithmetic", "matmul") and len(inputs) == 1:
+            if op and op.kind in ("arithmetic", "matmul") and len(inputs) == 1 and not op.weights:
                 op = _with_constant(op, args, self.tape.tensors)
             return op or Op(
                 "opaque", {"type": type(operation).__name__}, _own_weights(operation, deep=True)
@@ -196,6 +187,13 @@ class Capture:
             yield
         finally:
             self.inside_leaf = False
+
+
+def _attribute_holding(owner: Any, layer: Any) -> str:
+    if owner is None or hasattr(owner, "_nodes_by_depth"):  # a functional model holds only a graph
+        return ""
+    held = {**vars(owner), **vars(owner).get("_modules", {})}  # where the torch backend keeps them
+    return next((name for name, each in held.items() if each is layer), "")
 
 
 def _is_mask(path: str) -> bool:

@@ -298,6 +298,12 @@ def _softmax(layer: Any, shape: Shape, keywords: Keywords) -> Op | None:
     return op if keywords.get("mask") is None else None
 
 
+@describes("Rescaling")
+def _rescaling(layer: Any, *_: Any) -> Op | None:
+    op = Op("arithmetic", {"function": "mul"}, {"operand": np.asarray(layer.scale, np.float32)})
+    return None if np.any(layer.offset) or np.ndim(layer.scale) else op
+
+
 @describes("Flatten")
 def _flatten(layer: Any, shape: Shape, _: Keywords) -> Op | None:
     return Op("reshape", {"shape": (-1, math.prod(shape[1:]))}) if channels_last(layer) else None

@@ -2,7 +2,10 @@
 
 import math
 import mmap
+import threading
 import uuid
+from collections import deque
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -13,6 +16,7 @@ from paritylab.arrays import Array, Shape
 from paritylab.errors import ParityError
 
 _ALIGNMENT = 64
+_MOST_WRITING = 4
 _MAP_FROM_BYTES = 1 << 18  # below this, reading is cheaper than mapping
 
 
@@ -67,34 +71,49 @@ class Store:
         self._path = str(folder / f"{uuid.uuid4().hex}.arrays")
         self._file = Path(self._path).open("wb", buffering=0)  # noqa: SIM115
         self._end = 0
+        self._lock, self._writer = threading.Lock(), ThreadPoolExecutor(1)
+        self._writing: deque[Future[None]] = deque()
 
-    def put(self, array: Array) -> Stored:
+    def put(self, array: Array, settled: bool = False) -> Stored:
+        """A `settled` array will never change, so it is written while the caller goes on."""
         array = np.asarray(array, order="C")
         stored = Stored(self._path, self._end, array.shape, array.dtype)
         self._end += -(-array.nbytes // _ALIGNMENT) * _ALIGNMENT
+        if settled and array.nbytes >= _MAP_FROM_BYTES:
+            self._writing.append(self._writer.submit(self._write, array, stored.offset))
+            if len(self._writing) > _MOST_WRITING:
+                self._writing.popleft().result()
+        else:
+            self._write(array, stored.offset)
+        return stored
+
+    def _write(self, array: Array, offset: int) -> None:
         remaining = array.reshape(-1).view(np.uint8)
         try:
-            self._file.seek(stored.offset)
-            while remaining.size:
-                remaining = remaining[self._file.write(remaining.data) :]
+            with self._lock:
+                self._file.seek(offset)
+                while remaining.size:
+                    remaining = remaining[self._file.write(remaining.data) :]
         except OSError as error:
             raise ParityError(
                 f"Cannot store activations in {Path(self._path).parent}: {error.strerror}. "
                 "Free some space, set TMPDIR to a larger disk, or use a smaller input."
             ) from None
-        return stored
 
-    def put_as_laid_out(self, array: Array) -> Stored | Reordered:
+    def put_as_laid_out(self, array: Array, settled: bool = False) -> Stored | Reordered:
         """For what is seldom read: a transposed view is put in order only if it ever is."""
         if array.flags.c_contiguous:
-            return self.put(array)
+            return self.put(array, settled)
         in_memory = np.argsort([-abs(stride) for stride in array.strides], kind="stable")
         return Reordered(
-            self.put(array.transpose(in_memory)), tuple(np.argsort(in_memory).tolist())
+            self.put(array.transpose(in_memory), settled), tuple(np.argsort(in_memory).tolist())
         )
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._writer.shutdown()
         self._file.close()
+        for write in self._writing:
+            write.result()

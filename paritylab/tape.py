@@ -29,6 +29,8 @@ current_tape: ContextVar["Tape | None"] = ContextVar("current_tape", default=Non
 class Tensors:
     """How a framework's tensors become NumPy arrays and back. This base serves NumPy itself."""
 
+    immutable = False  # an array that `read` gave never changes afterwards
+
     def holds(self, thing: object) -> bool:
         return isinstance(thing, np.ndarray)
 

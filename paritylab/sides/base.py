@@ -125,7 +125,7 @@ class Side(ABC):
                         and array.size > 2 * SAMPLE_SIZE
                         and array.kept()
                     )
-                    data, part = stays or store.put(array), None
+                    data, part = stays or store.put(array, self.tensors.immutable), None
                 else:
                     data, part = None, store.put(sample(array))
                 values[key] = Value(array.shape, array.dtype.name, data, part)
@@ -137,7 +137,7 @@ class Side(ABC):
         return declare_layouts(trace)
 
     def keep(self, store: Store, weight: Array) -> Tensor:
-        return store.put_as_laid_out(weight)
+        return store.put_as_laid_out(weight, self.tensors.immutable)
 
     def rerun(self, feed: Feed, visit: Visit) -> None:
         """Run again, showing each value to `visit` under the key that `record` gave it."""

@@ -29,6 +29,8 @@ _SEPARABLE = (keras.layers.SeparableConv1D, keras.layers.SeparableConv2D)
 
 
 class KerasTensors(Tensors):
+    immutable = keras.backend.backend() != "torch"
+
     def holds(self, thing: object) -> bool:
         # A value inside a traced loop or function has no numbers to read.
         traced = "Tracer" in type(thing).__name__ or "Symbolic" in type(thing).__name__

@@ -71,7 +71,8 @@ class Probe:
     def slack(self, path: Array, budget: float) -> Array:
         """The rounding allowed in each weight: of the updates so far, and of the weight itself."""
         travelled = np.abs(np.diff(path, axis=0, prepend=self.start[None])).cumsum(0)
-        stored = 2 * SINGLE * np.abs(path).cumsum(0)
+        # A step rounds three times: the decay factor, the decayed weight and the updated weight.
+        stored = 3 * SINGLE * np.abs(path).cumsum(0)
         return np.asarray(budget * travelled + stored + 1e-37)
 
     def miss(self, path: Array, other: Array, budget: float) -> float:

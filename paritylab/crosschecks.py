@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from paritylab.arrays import roundoff, sample
-from paritylab.diagnose.findings import main_call, oriented
+from paritylab.diagnose.findings import main_calls
 from paritylab.diagnose.triage import Outcome
 from paritylab.isolate.links import Isolation, Link
 from paritylab.isolate.sensitivity import model_sensitivity
@@ -83,10 +83,7 @@ def _partly_apart(isolation: Isolation, link: Link) -> bool:
 
 
 def _located(isolation: Isolation, link: Link) -> Finding:
-    plan = isolation.plan
-    ours = main_call(plan.ours, isolation.our_step(link), link.key)
-    theirs = main_call(plan.theirs, isolation.their_step(link), link.partner)
-    a, b = oriented(plan, ours, theirs)
+    a, b = main_calls(isolation, link)
     text = "Values too faint to exceed this layer's budget differ, and later layers amplify them."
     return Finding(
         a.layer, b.layer, "unknown", False, explanation=text, source=b.source, certain=False

@@ -8,7 +8,7 @@ from paritylab.diagnose.case import Case, Guess
 from paritylab.diagnose.search import Proof
 from paritylab.diagnose.steps import PRODUCTS, maker, starts
 from paritylab.graph import LEARNED, Call, Op, Trace
-from paritylab.isolate.links import Plan
+from paritylab.isolate.links import Isolation, Link, Plan
 from paritylab.registry import adapters
 from paritylab.report.model import Finding
 
@@ -30,6 +30,13 @@ def main_call(trace: Trace, step: Sequence[Call], end: str) -> Call:
     last = trace.producer[end]
     before = trace.producer[last.inputs[0]] if last.op.kind == "output" else last
     return next(learned, None) or next(computing, None) or next(others, before)
+
+
+def main_calls(isolation: Isolation, link: Link) -> tuple[Call, Call]:
+    """The calls that stand for a pair's two steps: A's and then B's."""
+    plan = isolation.plan
+    ours = main_call(plan.ours, isolation.our_step(link), link.key)
+    return oriented(plan, ours, main_call(plan.theirs, isolation.their_step(link), link.partner))
 
 
 def located(case: Case, cause: str, ours: Call | None = None) -> Finding:

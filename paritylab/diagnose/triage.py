@@ -7,7 +7,7 @@ from typing import Any
 from paritylab.diagnose.case import Case
 from paritylab.diagnose.causes.attention import settle_attention
 from paritylab.diagnose.effect import Imitation, with_effects
-from paritylab.diagnose.findings import located, main_call, oriented, proven
+from paritylab.diagnose.findings import located, main_calls, oriented, proven
 from paritylab.diagnose.hidden import hidden_differences
 from paritylab.diagnose.identify import identified
 from paritylab.diagnose.overflow import began_out_of_range, overflow
@@ -24,7 +24,6 @@ from paritylab.diagnose.precision import (
 from paritylab.diagnose.reframe import mirrored, narrowed
 from paritylab.diagnose.search import Proof, prove, prove_at_once, prove_one, signature
 from paritylab.diagnose.steps import is_random
-from paritylab.graph import Call
 from paritylab.isolate.links import Isolation, Link
 from paritylab.isolate.sensitivity import step_sensitivity
 from paritylab.isolate.spans import undone_spans
@@ -156,18 +155,11 @@ def _precision_notes(outcome: Outcome) -> Iterator[Finding]:
     isolation = outcome.isolation
     for key, precision, text in summary(outcome.coarse, isolation):
         a, b = oriented(isolation.plan, precision.ours, precision.theirs)
-        layers = _main_calls(isolation, isolation.links[key])
+        layers = main_calls(isolation, isolation.links[key])
         yield Finding(
             layers[0].layer, layers[1].layer, "precision", True, a, b,
             explanation=text, source=layers[1].source, proof=precision.error,
         )  # fmt: skip
-
-
-def _main_calls(isolation: Isolation, link: Link) -> tuple[Call, Call]:
-    """A's and B's."""
-    plan = isolation.plan
-    ours = main_call(plan.ours, isolation.our_step(link), link.key)
-    return oriented(plan, ours, main_call(plan.theirs, isolation.their_step(link), link.partner))
 
 
 def _clear_undone(host: Host, outcome: Outcome) -> None:
@@ -182,7 +174,7 @@ def _clear_undone(host: Host, outcome: Outcome) -> None:
 
 
 def _undone(fault: Finding, isolation: Isolation, end: Link, error: float) -> Finding:
-    layer = _main_calls(isolation, end)[0].layer
+    layer = main_calls(isolation, end)[0].layer
     text = f"This layer differs, and '{layer}' undoes the difference: there the sides agree to {error:.0e}."
     cause = "undone" if fault.cause in ("unknown", "weights-differ") else fault.cause
     return replace(

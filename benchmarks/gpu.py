@@ -11,7 +11,8 @@ import numpy as np
 import torch
 
 import paritylab
-from paritylab.sides.specs import Setup, parse_side
+from paritylab.resolving import parse_side
+from paritylab.sides.specs import Setup
 
 
 def check(name, a, b, x, expected):

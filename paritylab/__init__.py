@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from paritylab.api import diff as diff
     from paritylab.errors import ParityError as ParityError
+    from paritylab.recorder import record as record
     from paritylab.report.model import Report as Report
     from paritylab.tape import mark as mark
     from paritylab.testing.asserts import assert_match as assert_match
-    from paritylab.traces.recorder import record as record
     from paritylab.transfer.copying import copy_weights as copy_weights
 
 # pytest imports this package on every run, so nothing loads until it is used.
@@ -19,7 +19,7 @@ _HOMES = {
     "assert_match": "testing.asserts",
     "copy_weights": "transfer.copying",
     "diff": "api",
-    "record": "traces.recorder",
+    "record": "recorder",
     "mark": "tape",
 }
 __all__ = ["ParityError", "Report", "assert_match", "copy_weights", "diff", "mark", "record"]

@@ -5,11 +5,12 @@ from typing import Any
 
 from paritylab.compare import compare
 from paritylab.judge.tolerances import Tolerance, parse_tolerances
-from paritylab.options import Options
-from paritylab.recording import hosting, parse_sides
+from paritylab.options import Options, several
+from paritylab.recording import hosting
 from paritylab.report.accepted import accept as accepting
 from paritylab.report.accepted import parse_accepted
 from paritylab.report.model import Report
+from paritylab.resolving import parse_sides
 from paritylab.sides.specs import Setup
 
 
@@ -44,28 +45,22 @@ def diff(
     parameters are the command line's options. Both models are left as they were.
     """
     accepted = parse_accepted(accept)
-    rules = tolerances or ()
-    ready = isinstance(rules, Sequence) and all(isinstance(rule, Tolerance) for rule in rules)
     options = Options(
-        setup=Setup(model, weights, seed=seed, injections=_several(inject)),
+        setup=Setup(model, weights, seed=seed, injections=several(inject)),
         inputs=inputs,
         inputs_b=inputs_b,
         shape=tuple(shape) if shape else None,
         layer_map=layer_map or {},
-        tolerances=tuple(rules) if ready else parse_tolerances(rules),  # type: ignore[arg-type]
+        tolerances=parse_tolerances(tolerances or ()),
         train=train,
         losses=losses,
         optimizers=optimizers,
         targets=targets,
-        text=_several(text),
+        text=several(text),
         decode=decode,
         cache=cache,
         copy_weights=copy_weights,
-        only=_several(only),
+        only=several(only),
     )
     with hosting(*parse_sides(a, b, options.setup)) as (host_a, host_b):
         return accepting(compare(host_a, host_b, options), accepted)
-
-
-def _several(given: str | Sequence[str]) -> tuple[str, ...]:
-    return (given,) if isinstance(given, str) else tuple(given)

@@ -70,17 +70,19 @@ def is_float(dtype: str | np.dtype[Any]) -> bool:
     return "float" in (dtype if isinstance(dtype, str) else dtype.type.__name__)
 
 
-@cache
-def roundoff(dtype: str) -> float:
-    """The unit roundoff: the largest relative error of rounding to this type."""
-    if not (is_float(dtype) or "complex" in dtype):
-        return 0.0
+def float_info(dtype: str) -> Any:
     if hasattr(np, dtype):
-        return float(np.finfo(dtype).eps) / 2
+        return np.finfo(dtype)
     import ml_dtypes
 
     describe: Any = ml_dtypes.finfo
-    return float(describe(dtype_named(dtype)).eps) / 2
+    return describe(dtype_named(dtype))
+
+
+@cache
+def roundoff(dtype: str) -> float:
+    """The unit roundoff: the largest relative error of rounding to this type."""
+    return float(float_info(dtype).eps) / 2 if is_float(dtype) or "complex" in dtype else 0.0
 
 
 def compact(dtype: str, shape: Sequence[int | None]) -> str:
@@ -97,6 +99,23 @@ def sample(array: Array) -> Array:
     if isinstance(array, Resident):
         return array.every(step)
     return array.reshape(-1)[::step].copy() if array.flags.c_contiguous else array.flat[::step]
+
+
+def finite_peak(*arrays: Array) -> float:
+    """The largest magnitude that is not NaN or infinite."""
+    wide = (np.abs(array.astype(np.float64)) for array in arrays)
+    return max(float(each[np.isfinite(each)].max(initial=0)) for each in wide)
+
+
+def shrunk(array: Array, most: int, mean: bool = False) -> Array:
+    """At most so many bins an axis. Each holds its maximum, so that one element still shows."""
+    for axis, length in enumerate(array.shape):
+        if length > most:
+            edges = np.arange(most + 1) * length // most
+            array = (np.add if mean else np.maximum).reduceat(array, edges[:-1], axis)
+            if mean:
+                array = np.moveaxis(np.moveaxis(array, axis, -1) / np.diff(edges), -1, axis)
+    return array.astype(np.float32)
 
 
 def map_leaves(change: Callable[[str, Any], Any], tree: Any, path: str = "") -> Any:

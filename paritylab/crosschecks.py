@@ -6,13 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from paritylab.arrays import roundoff, sample
-from paritylab.diagnose.findings import main_calls
+from paritylab.diagnose.naming import main_calls
 from paritylab.diagnose.triage import Outcome
+from paritylab.findings import Finding
 from paritylab.isolate.links import Isolation, Link
 from paritylab.isolate.sensitivity import model_sensitivity
 from paritylab.judge.measure import measure
 from paritylab.recording import Run
-from paritylab.report.model import Finding
 from paritylab.sides.hosts import Host
 
 _MARGIN = 30  # the jitter is one random draw, and a chaotic model amplifies each draw differently
@@ -35,9 +35,7 @@ def unrepeatable(run: Run) -> str | None:
 
 def left_random(a: Run, b: Run) -> str | None:
     """Dropout on both sides, which a fixed seed can make agree by accident."""
-    active = [
-        [c for c in run.trace.of_kind("dropout") if c.op.settings["active"]] for run in (a, b)
-    ]
+    active = [[call for call in run.trace.calls if call.op.is_random] for run in (a, b)]
     if not all(active):
         return None
     return (

@@ -24,3 +24,8 @@ def listing(names: Iterable[str], most: int = 8) -> str:
     names = list(names)
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
+
+
+def first_line(error: BaseException) -> str:
+    """Libraries go on for pages, but begin with the reason."""
+    return str(error).strip().partition("\n")[0]

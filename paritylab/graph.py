@@ -42,7 +42,16 @@ class Op:
 
     @property
     def only_moves(self) -> bool:
-        return self.kind in MOVES or (self.kind == "dropout" and not self.settings["active"])
+        return self.kind in MOVES or (self.kind == "dropout" and not self.is_random)
+
+    @property
+    def is_random(self) -> bool:
+        return self.kind == "dropout" and bool(self.settings["active"])
+
+    @property
+    def window(self) -> Shape:
+        """Of a convolution or a pool."""
+        return tuple(self.settings.get("window") or self.weights["weight"].shape[2:])
 
 
 @dataclass(frozen=True)

@@ -2,9 +2,11 @@
 
 from dataclasses import replace
 
-from paritylab.graph import Call, Trace
+from paritylab.arrays import Shape
+from paritylab.graph import Call, Op, Trace
 
 _SPATIAL = {"conv", "conv_transpose", "pool", "adaptive_pool", "resize", "pixel_shuffle"}
+AXIS_NAMES = {"N": "batch", "C": "channel", "D": "depth", "H": "height", "W": "width"}
 _KEEPS_AXES = {
     *("activation", "arithmetic", "concat", "dropout", "identity", "norm"),
     *("output", "pad", "softmax", "split"),
@@ -16,6 +18,17 @@ def layout_name(rank: int, channels_last: bool) -> str | None:
         return None
     space = "DHW"[2 - rank :]
     return f"N{space}C" if channels_last else f"NC{space}"
+
+
+def order_between(source: str | None, target: str | None) -> tuple[int, ...] | None:
+    """The order of axes that turns one layout into the other, if both are known and alike."""
+    if source and target and sorted(source) == sorted(target):
+        return tuple(map(source.index, target))
+    return None
+
+
+def spatial_sizes(shape: Shape, op: Op) -> Shape:
+    return shape[1:-1] if op.settings.get("channels_last") else shape[2:]
 
 
 def declare_layouts(trace: Trace) -> Trace:
@@ -60,3 +73,11 @@ def _carried(call: Call, layout: str, backwards: bool) -> str | None:
     if kind in _KEEPS_AXES or (kind == "dense" and layout.endswith("C")):
         return layout
     return None
+
+
+def common_orders(rank: int) -> list[tuple[int, ...]]:
+    """As it is, channels moved to either end, and sequence first."""
+    axes = tuple(range(rank))
+    if rank < 3:
+        return [axes, axes[::-1]]
+    return [axes, (0, rank - 1, *axes[1:-1]), (0, *axes[2:], 1), (1, 0, *axes[2:])]

@@ -1,6 +1,6 @@
 """Everything that the user can ask of a diff, from the command line, the API or pytest."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -29,3 +29,7 @@ class Options:
     copy_weights: bool = False
     only: tuple[str, ...] = ()  # patterns of A's layers
     in_turn: bool = False  # B loads only once A has gone
+
+
+def several(given: str | Sequence[str]) -> tuple[str, ...]:
+    return (given,) if isinstance(given, str) else tuple(given)

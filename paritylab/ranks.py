@@ -1,55 +1,22 @@
 """A recording made by several processes: one trace for each rank, each compared in turn."""
 
-import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from paritylab.errors import ParityError, listing
+from paritylab.findings import Finding
 from paritylab.graph import Trace, fingerprint
 from paritylab.options import Options
 from paritylab.recording import Recording, record_both
-from paritylab.report.model import Finding, Report
+from paritylab.report.model import Report
 from paritylab.sides.hosts import Host, LocalHost
+from paritylab.traces.places import Place, place_of, rank_path
 
 _WORST_FIRST = ("diverged", "inconclusive", "match")
-
-
-@dataclass(frozen=True)
-class Place:
-    """A process's part in one recording."""
-
-    rank: int
-    ranks: int
-    run: str
-    shards: Mapping[str, tuple[tuple[slice, ...], int]]  # a parameter's slice, and its fingerprint
-
-
-def place_of(trace: Trace) -> Place | None:
-    if "distributed" not in trace.versions:
-        return None
-    try:
-        told = json.loads(trace.versions["distributed"])
-        shards = {
-            name: (tuple(slice(int(start), int(stop)) for start, stop, _ in part), int(checksum))
-            for name, (part, checksum) in told["shards"].items()
-        }
-        return Place(int(told["rank"]), int(told["ranks"]), str(told["run"]), shards)
-    except (ValueError, LookupError, TypeError, AttributeError):
-        raise ParityError("A trace's list of ranks is damaged. Record it again.") from None
-
-
-def rank_path(path: Path, rank: int) -> Path:
-    return path.with_name(f"{path.stem}.rank{rank}{path.suffix}") if rank else path
-
-
-def own_path(path: Path, trace: Trace) -> Path:
-    """Where this process writes its part of the recording called `path`."""
-    place = place_of(trace)
-    return rank_path(path, place.rank if place else 0)
 
 
 def each_rank(a: Host, b: Host, options: Options, judge: Callable[[Recording], Report]) -> Report:

@@ -4,10 +4,9 @@ import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from operator import methodcaller
 from pathlib import Path
-from typing import Any
 
 from paritylab.errors import ParityError, RunError
 from paritylab.graph import Trace
@@ -16,8 +15,9 @@ from paritylab.inputs.feeds import Input, describe, make_input
 from paritylab.inputs.files import check_input, holds_arrays
 from paritylab.options import Options
 from paritylab.sides.base import Feed
-from paritylab.sides.hosts import Host, LocalHost, WorkerHost
-from paritylab.sides.specs import Setup, Spec, parse_side
+from paritylab.sides.hosts import Host, LocalHost
+from paritylab.sides.remote import WorkerHost
+from paritylab.sides.specs import Spec
 
 
 @dataclass(frozen=True)
@@ -33,15 +33,6 @@ class Recording:
     b: Run
     input: Input
     reruns_a: bool  # A is the side that isolation runs again
-
-
-def parse_sides(a: Any, b: Any, setup: Setup, device_b: str | None = None) -> tuple[Spec, Spec]:
-    if setup.weights and not setup.model:
-        raise ParityError(
-            "--weights is for a built-in MODEL. Load a model of your own with its weights."
-        )
-    setup_b = replace(setup, device=device_b or setup.device)
-    return parse_side(a, replace(setup, injections=())), parse_side(b, setup_b)
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
-from paritylab.errors import ParityError, suggest
+from paritylab.errors import ParityError, first_line, suggest
 from paritylab.tape import mark
 
 
@@ -39,9 +39,8 @@ class Adapter:
         try:
             return import_module(f"{self.package}.{part}")
         except ImportError as error:
-            reason = str(error).strip().partition("\n")[0]
             raise ParityError(
-                f"Cannot import {self.name}: {reason}. {_install(self.name)}"
+                f"Cannot import {self.name}: {first_line(error)}. {_install(self.name)}"
             ) from None
 
     @property

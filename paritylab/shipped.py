@@ -6,13 +6,14 @@ from dataclasses import replace
 import numpy as np
 
 from paritylab.arrays import Array
+from paritylab.findings import Finding
 from paritylab.graph import Trace
 from paritylab.judge.budget import allowance, cheap_budget, jitter, jitter_sizes, unit_of
 from paritylab.judge.masks import hidden_in, padding_masks
 from paritylab.judge.measure import Gap, measure
 from paritylab.judge.tolerances import Tolerance, rules_by_call
 from paritylab.recording import Recording
-from paritylab.report.model import Finding, Report
+from paritylab.report.model import Report
 from paritylab.sides.base import Feed, Side
 
 _MARGIN = 10  # the jitter is one random draw
@@ -43,9 +44,7 @@ def check_shipped(
                 effect=error,
                 certain=False,
             )
-    if not faults:
-        return report
-    return replace(report, verdict="diverged", faults=(*report.faults, *faults.values()))
+    return replace(report, faults=(*report.faults, *faults.values()))
 
 
 def _moved(

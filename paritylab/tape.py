@@ -87,6 +87,11 @@ class Tape:
         self._frames = [_Frame("", Scope("", "", "", (), ()))]
 
     @property
+    def describes(self) -> bool:
+        """False on a run that only visits, where ops and source lines would go unused."""
+        return self._keep is not None
+
+    @property
     def path(self) -> str:
         """The path of the module that is running."""
         return self._frames[-1].path

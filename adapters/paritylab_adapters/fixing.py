@@ -25,7 +25,7 @@ def is_plain_norm(op: Op) -> bool:
 
 
 def is_training(op: Op) -> bool:
-    return bool(op.settings.get("active")) or not op.settings.get("running", True)
+    return op.is_random or (op.kind == "norm" and not op.settings.get("running"))
 
 
 def flatten_axes(wanted: Op, found: Op) -> tuple[int, ...] | None:
@@ -33,3 +33,19 @@ def flatten_axes(wanted: Op, found: Op) -> tuple[int, ...] | None:
     if wanted.kind != "reshape" or not wanted.settings["flattens"]:
         return None
     return tuple(found.settings["order"].index(axis) + 1 for axis in wanted.settings["order"])
+
+
+def norm_with_eps(op: Op, template: str) -> str:
+    """`template` has a place for the form, as in "Batch" or "RMS", and then one for eps."""
+    form = op.settings["form"]
+    return template.format("RMS" if form == "rms" else form.title(), eps_of(op))
+
+
+def layer_fix(wanted: Op, name: Callable[[Op], str], softmax: Writer) -> str | None:
+    """For `missing-layer`. `name` gives an op's class, and `softmax` its code."""
+    if wanted.kind == "identity":
+        return "Remove this layer from B."
+    if wanted.kind == "softmax":
+        return (code := softmax(wanted, wanted)) and f"Add {code}"
+    known = wanted.kind in ("norm", "conv", "dense", "pool")
+    return f"Add {name(wanted)}(...), with A's settings and weights" if known else None

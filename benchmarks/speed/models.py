@@ -4,7 +4,8 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from paritylab.sides.specs import Setup, parse_side
+from paritylab.resolving import parse_side
+from paritylab.sides.specs import Setup
 
 
 def resnet(framework, name="resnet18", *injections):

@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import TypeVar
 
 from paritylab.errors import ParityError, suggest
+from paritylab.graph import Trace
 
 T = TypeVar("T")
 _AUTOMATIC = re.compile(
@@ -72,3 +73,13 @@ def expand_map(
             )
         patterned.update(found)
     return patterned | exact
+
+
+def named_values(trace: Trace) -> dict[str, str]:
+    """Every name that the user can know a value by: layers and blocks, with their outputs."""
+    found = {
+        call.layer: call.outputs[0]
+        for call in trace.calls
+        if call.outputs and call.op.kind != "output"
+    }
+    return found | {name: scope.outputs[0] for name, scope in trace.scopes.items() if scope.outputs}

@@ -88,3 +88,10 @@ def _ends(ours: Sequence[Node], theirs: Sequence[Node]) -> Pairs:
                 found += unique_matches(left, right, key)
         pairs |= {a: (b, kind) for a, b in found}
     return pairs
+
+
+@dataclass(frozen=True)
+class Target:
+    key: str  # their value
+    how: str
+    tentative: bool = False  # only position suggests it, so it may be no true pair

@@ -4,45 +4,18 @@ Values outside these may still be paired, but only where they do agree, so they 
 a correct port.
 """
 
-import itertools
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import replace
 
-import numpy as np
-
-from paritylab.align.dumps import in_running_order, overwritten_by
-from paritylab.align.names import normalised
+from paritylab.align.dumps import in_running_order, targets_by_name
+from paritylab.align.fused import regrouped
+from paritylab.align.names import named_values
 from paritylab.align.nodes import ANY, Node, origin
-from paritylab.align.pairing import Alignment
-from paritylab.arrays import Array, Shape, Tensor, is_float
-from paritylab.graph import LEARNED, Call, Op, Trace, Value, fingerprint
+from paritylab.align.pairing import Alignment, Target
+from paritylab.arrays import is_float
+from paritylab.graph import LEARNED, Call, Trace, Value
 
 _TAIL_CALLS = 32
-
-
-@dataclass(frozen=True)
-class Target:
-    key: str  # their value
-    how: str
-    tentative: bool = False  # only position suggests it, so it may be no true pair
-
-
-@dataclass(frozen=True)
-class _Joined:
-    """Their fused or split projections, cut or joined to look like ours."""
-
-    parts: tuple[Tensor, ...]
-    columns: slice
-    shape: Shape
-    width: tuple[int, ...]
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        rows = [
-            np.asarray(p, dtype).reshape(*self.shape[:-1], n)
-            for p, n in zip(self.parts, self.width)
-        ]
-        return (rows[0] if len(rows) == 1 else np.concatenate(rows, -1))[..., self.columns]
 
 
 def find_targets(
@@ -54,7 +27,7 @@ def find_targets(
     paired = {*alignment.pairs, *(partner for partner, _ in alignment.pairs.values())}
     for node, (partner, how) in alignment.pairs.items():
         if node.fused or partner.fused:
-            for key, call, value in _regrouped(node, partner, theirs):
+            for key, call, value in regrouped(node, partner, theirs):
                 targets[key], extra[call.name] = Target(call.name, f"{how}, fused"), (call, value)
         elif node.kind != "input":
             tentative = not node.learned and how != "map" and node.kind != "output"
@@ -73,7 +46,7 @@ def find_targets(
             _target_inputs(node, partner, ours, theirs, targets)
             _target_layer_end(node, ours, targets)
     if not (ours.wired and theirs.wired):
-        targets |= _by_key(ours, theirs)
+        targets |= targets_by_name(ours, theirs)
     targets |= _by_map(ours, theirs, layer_map, targets)
     if ours.wired and not theirs.wired:
         theirs = in_running_order(theirs, ours, {each.key: key for key, each in targets.items()})
@@ -158,7 +131,7 @@ def _target_inputs(
         key,
         ("identity", "reshape", "transpose", "slice", "split", "pixel_shuffle", "dropout"),
     )
-    if ours.producer[key].op.kind == "dropout" and ours.producer[key].op.settings["active"]:
+    if ours.producer[key].op.is_random:
         source = key
     # Each side may flatten in its own order, so what they flatten is compared instead.
     whole = origin(theirs, other, ("identity", "reshape", "transpose"))
@@ -196,99 +169,6 @@ def _target_layer_end(node: Node, ours: Trace, targets: dict[str, Target]) -> No
     ]
     if not learned and ours.values[end].shape == ours.values[node.outputs[0]].shape:
         targets.setdefault(end, Target(target.key, "feeds a pair", tentative=True))
-
-
-def _regrouped(node: Node, partner: Node, theirs: Trace) -> list[tuple[str, Call, Value]]:
-    parts = fused_order(node, partner)
-    data = tuple(
-        theirs.values[c.outputs[0]].data for c in (parts if partner.fused else partner.calls)
-    )
-    assert all(each is not None for each in data)
-    sizes = [call.op.weights["weight"].shape[0] for call in parts]
-    first = (parts if partner.fused else partner.calls)[0]
-    value = theirs.values[first.outputs[0]]
-    rows = value.shape[: -len(first.op.settings.get("out_shape") or [0])]
-
-    def derived(
-        key: str, name: str, columns: slice, widths: Sequence[int]
-    ) -> tuple[str, Call, Value]:
-        shape = (*rows, len(range(sum(sizes))[columns]))
-        inputs = tuple(call.outputs[0] for call in partner.calls)
-        call = replace(first, name=name, op=Op("identity"), inputs=inputs, outputs=(name,))
-        joined = _Joined(tuple(filter(None, data)), columns, shape, tuple(widths))
-        return key, call, Value(shape, value.dtype, joined)
-
-    if partner.fused:
-        return [derived(node.outputs[0], f"{first.name}[joined]", slice(None), sizes)]
-    ends = list(itertools.accumulate(sizes))
-    return [
-        derived(
-            call.outputs[0],
-            f"{first.name}[{end - size}:{end}]",
-            slice(end - size, end),
-            [sum(sizes)],
-        )
-        for call, size, end in zip(parts, sizes, ends)
-    ]
-
-
-def fused_order(node: Node, partner: Node) -> list[Call]:
-    """The split layers of a fused pair, in the order in which the single layer holds them."""
-    split, whole = (node, partner) if node.fused else (partner, node)
-    weight = np.asarray(whole.calls[0].op.weights["weight"])
-
-    def initial(call: Call) -> int:
-        letter = (
-            call.layer.rpartition(".")[2]
-            .lower()
-            .lstrip("_")
-            .removeprefix("to_")
-            .removeprefix("w")[:1]
-        )
-        return "qkv".find(letter)
-
-    by_name = sorted(split.calls, key=initial)
-    usual = by_name if [initial(call) for call in by_name] == [0, 1, 2] else split.calls
-    for order in itertools.islice(itertools.permutations(usual), 24):
-        ends = itertools.accumulate(call.op.weights["weight"].shape[0] for call in order)
-        blocks = np.split(weight, list(ends)[:-1])
-        if all(fingerprint([block]) == call.fingerprint for block, call in zip(blocks, order)):
-            return list(order)
-    return usual
-
-
-def named_values(trace: Trace) -> dict[str, str]:
-    """Every name that the user can know a value by: layers and blocks, with their outputs."""
-    found = {
-        call.layer: call.outputs[0]
-        for call in trace.calls
-        if call.outputs and call.op.kind != "output"
-    }
-    return found | {name: scope.outputs[0] for name, scope in trace.scopes.items() if scope.outputs}
-
-
-def _by_key(ours: Trace, theirs: Trace) -> dict[str, Target]:
-    """A dump has only names. A hook that saves by name leaves a repeated layer's last call."""
-    named, dump = (ours, theirs) if ours.wired else (theirs, ours)
-    exact, kept = named_values(named), named_values(dump)
-    numbered = {name.partition("#")[0] for name in kept if "#" in name}
-    latest = sorted(exact, key=lambda name: named.position[named.producer[exact[name]].name])
-    exact |= {
-        base: exact[name] for name in latest if (base := name.partition("#")[0]) not in numbered
-    }
-    loose = {normalised(name): key for name, key in exact.items()}
-    targets: dict[str, Target] = {}
-    for name, other in kept.items():
-        if key := exact.get(name) or loose.get(normalised(name)):
-            key, other = (key, other) if named is ours else (other, key)
-            targets.setdefault(key, Target(other, "name" if name in exact else "normalised name"))
-    for key, target in list(targets.items()) if named is ours and ours.wired else ():
-        later = overwritten_by(ours, key, dump, target.key)
-        rival = targets.get(later or "", target)
-        if later and np.array_equal(dump.load(rival.key), dump.load(target.key)):
-            targets[later] = rival
-            del targets[key]
-    return targets
 
 
 def _by_map(

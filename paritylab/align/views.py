@@ -6,8 +6,11 @@ import operator
 from dataclasses import dataclass
 from functools import lru_cache
 
+import numpy as np
+
 from paritylab.arrays import Array, Shape
 from paritylab.graph import Value
+from paritylab.layouts import common_orders, order_between
 
 _MOST_AXES = 5  # beyond this, trying every order costs too much
 
@@ -21,7 +24,16 @@ class View:
     after: Shape
 
     def __call__(self, array: Array) -> Array:
-        return array.reshape(self.before).transpose(self.order).reshape(self.after)
+        return self.turned(array).reshape(self.after)
+
+    def turned(self, array: Array) -> Array:
+        """Without the last reshape, which may copy."""
+        return array.reshape(self.before).transpose(self.order)
+
+    def inverse(self, shape: Shape) -> "View":
+        """The view back to the source's `shape`."""
+        moved = tuple(self.before[axis] for axis in self.order)
+        return View(moved, tuple(np.argsort(self.order).tolist()), shape)
 
 
 def reordering(shape: Shape, order: tuple[int, ...]) -> View:
@@ -30,9 +42,8 @@ def reordering(shape: Shape, order: tuple[int, ...]) -> View:
 
 def declared_view(source: Value, target: Value) -> View | None:
     """The only right view, where both layouts are known. The shapes may still differ."""
-    if source.layout and target.layout and sorted(source.layout) == sorted(target.layout):
-        return reordering(source.shape, tuple(map(source.layout.index, target.layout)))
-    return None
+    order = order_between(source.layout, target.layout)
+    return reordering(source.shape, order) if order else None
 
 
 def views(source: Value, target: Value) -> tuple[View, ...]:
@@ -50,14 +61,6 @@ def nearest_view(source: Value, target: Value) -> View:
 
     options = (reordering(source.shape, order) for order in common_orders(len(source.shape)))
     return declared_view(source, target) or min(options, key=distance)
-
-
-def common_orders(rank: int) -> list[tuple[int, ...]]:
-    """As it is, channels moved to either end, and sequence first."""
-    axes = tuple(range(rank))
-    if rank < 3:
-        return [axes, axes[::-1]]
-    return [axes, (0, rank - 1, *axes[1:-1]), (0, *axes[2:], 1), (1, 0, *axes[2:])]
 
 
 @lru_cache(maxsize=4096)

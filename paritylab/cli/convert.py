@@ -41,12 +41,13 @@ def convert(
     """
     from paritylab.cli.diff import EXIT_STATUS
     from paritylab.cli.outputs import Outputs
-    from paritylab.config import read_table
     from paritylab.files import check_output
     from paritylab.options import Options
-    from paritylab.recording import hosting, parse_sides
+    from paritylab.recording import hosting
     from paritylab.report.console import line, write
+    from paritylab.resolving import parse_sides
     from paritylab.sides.specs import Setup
+    from paritylab.tables import read_table
     from paritylab.transfer import conversion
 
     check_output(output, source, target, input, weights, layer_map)

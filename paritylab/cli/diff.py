@@ -35,7 +35,7 @@ def diff(
         Option(metavar="CAUSE@LAYER[=VALUE]", help="Build the built-in B with this fault."),
     ] = None,
     copy_weights: Annotated[
-        bool, Option("--copy-weights", help="Give a copy of B A's weights.")
+        bool, Option("--copy-weights", help="Run B with A's weights. Its own are put back.")
     ] = False,
     layer_map: Annotated[
         Path | None, Option("--map", help="A's layer names to B's: JSON, YAML or TOML.")
@@ -84,11 +84,13 @@ def diff(
     """
     from paritylab.cli.outputs import Outputs
     from paritylab.compare import compare
-    from paritylab.config import load_config, read_table
+    from paritylab.config import load_config
     from paritylab.judge.tolerances import parse_tolerances
     from paritylab.options import Options
-    from paritylab.recording import hosting, parse_sides
+    from paritylab.recording import hosting
+    from paritylab.resolving import parse_sides
     from paritylab.sides.specs import Setup
+    from paritylab.tables import read_table
 
     if in_turn and (train or decode or copy_weights or watch):
         raise ParityError(

@@ -34,13 +34,14 @@ def record(
 ) -> None:
     """Run one side and write its trace, to compare later or on another machine."""
     from paritylab.options import Options
+    from paritylab.recorder import check_trace_path, record_host
     from paritylab.recording import hosting
-    from paritylab.sides.specs import Setup, parse_side
-    from paritylab.traces.recorder import check_trace_path, record_host
+    from paritylab.resolving import parse_side
+    from paritylab.sides.specs import Setup
 
     check_trace_path(output, side, input, weights)
     options = Options(
-        Setup(model, weights, classes, seed, tuple(inject or ()), device, timeout),
+        Setup(model, weights, classes, seed, tuple(inject or ()), device, timeout, bare=True),
         input,
         shape=common.parse_shape(shape),
         batch=batch,

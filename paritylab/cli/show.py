@@ -29,9 +29,10 @@ def show(
     from paritylab.recording import first_input, hosting
     from paritylab.report.console import write
     from paritylab.report.tree import tree_lines
-    from paritylab.sides.specs import Setup, parse_side
+    from paritylab.resolving import parse_side
+    from paritylab.sides.specs import Setup
 
-    setup = Setup(model, weights, classes, device=device, timeout=timeout)
+    setup = Setup(model, weights, classes, device=device, timeout=timeout, bare=True)
     options = Options(
         setup, input, shape=common.parse_shape(shape), batch=batch, text=tuple(text or ())
     )

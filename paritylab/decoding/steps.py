@@ -5,14 +5,14 @@ from dataclasses import dataclass, field, replace
 from operator import methodcaller
 
 from paritylab.arrays import Array
-from paritylab.compare import Progress, conclude, examine
 from paritylab.decoding.decoder import Decoder
 from paritylab.decoding.prompts import Prompt
 from paritylab.decoding.windows import Windows
-from paritylab.diagnose.causes.attention import settle_attention
+from paritylab.diagnose.attention.settling import settle_attention
 from paritylab.errors import ParityError
 from paritylab.isolate.links import Isolation
 from paritylab.options import Options
+from paritylab.pipeline import Progress, conclude, examine
 from paritylab.recording import Recording, Run, record_both
 from paritylab.report.model import Report
 from paritylab.sides.hosts import Host

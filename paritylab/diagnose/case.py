@@ -18,8 +18,6 @@ from paritylab.judge.masks import hidden_in
 from paritylab.judge.measure import Gap, measure
 from paritylab.ops import computable, evaluate
 
-__all__ = ["Case", "Describe", "Guess", "Rewrite", "Step"]
-
 _GROSS = 1e3  # cheap budgets
 # Their kernels add 1 to a term near -1, so the error scales with the input and not the result.
 _CANCELLING = ("gelu", "gelu_tanh", "hard_swish")
@@ -90,6 +88,12 @@ class Case:
     @cached_property
     def replayable(self) -> bool:
         return all(computable(call.op) for call in self.step)
+
+    @cached_property
+    def shown(self) -> bool:
+        """Whether all that they do in this step can be read."""
+        wired = self.isolation.plan.theirs.wired
+        return wired and all(computable(call.op) for call in self.their_step)
 
     @cached_property
     def distance(self) -> Gap:

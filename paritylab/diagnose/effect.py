@@ -7,12 +7,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from paritylab.arrays import Array, is_float
+from paritylab.diagnose import steps
 from paritylab.diagnose.steps import Step, starts
 from paritylab.errors import RunError
+from paritylab.findings import Finding
 from paritylab.isolate.links import Isolation
 from paritylab.judge.measure import measure
-from paritylab.ops import computable, evaluate
-from paritylab.report.model import Finding
+from paritylab.ops import computable
 from paritylab.sides.base import Side
 from paritylab.sides.hosts import Host
 
@@ -99,7 +100,6 @@ def _committed(
         return np.asarray(
             ours.astype(np.float64) - seen.astype(np.float64) + theirs.astype(np.float64)
         )
-    values, dtype = dict(kept), np.float64 if ours.dtype == np.float64 else np.float32
-    for call in way.step:
-        values.update(zip(call.outputs, evaluate(call.op, [values[k] for k in call.inputs], dtype)))
-    return values[way.key]
+    return steps.run(way.step, kept, np.float64 if ours.dtype == np.float64 else np.float32)[
+        way.key
+    ]

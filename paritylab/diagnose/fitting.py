@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from paritylab.arrays import Array
-from paritylab.diagnose.case import Case, Step
+from paritylab.diagnose.case import Case
+from paritylab.diagnose.steps import Step
 
 EVIDENCE = 4  # elements needed for each number that is fitted
 _ROUNDS = 16

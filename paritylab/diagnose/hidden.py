@@ -5,12 +5,12 @@ from typing import Any
 
 from paritylab.diagnose.causes.activations import function_of
 from paritylab.diagnose.causes.fills import fill_of
-from paritylab.diagnose.findings import fix_in_b, oriented
 from paritylab.diagnose.fitting import number
+from paritylab.diagnose.naming import fix_in_b
 from paritylab.diagnose.steps import fold_padding
+from paritylab.findings import Finding
 from paritylab.graph import Call, Op, Trace
-from paritylab.isolate.links import Isolation
-from paritylab.report.model import Finding
+from paritylab.isolate.links import Isolation, oriented
 
 Difference = tuple[str, Any, Any, str]  # the cause, A's value, B's value, and what to say
 

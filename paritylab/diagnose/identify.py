@@ -8,12 +8,12 @@ from dataclasses import replace
 import numpy as np
 
 from paritylab.arrays import Array, Shape, is_float
-from paritylab.diagnose.case import Case, Step
+from paritylab.diagnose.case import Case
 from paritylab.diagnose.causes.activations import activation
 from paritylab.diagnose.causes.norms import formulas, norm_eps
-from paritylab.diagnose.causes.structure import times
+from paritylab.diagnose.causes.scales import times
 from paritylab.diagnose.fitting import tidy
-from paritylab.diagnose.steps import NOTHING, starts
+from paritylab.diagnose.steps import NOTHING, Step, starts
 from paritylab.graph import Call, Op
 from paritylab.judge.measure import measure
 

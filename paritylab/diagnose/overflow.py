@@ -4,13 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from paritylab.arrays import Array, dtype_named, is_float
+from paritylab.arrays import Array, dtype_named, finite_peak, float_info, is_float
 from paritylab.diagnose.case import Case
-from paritylab.diagnose.findings import located, oriented
+from paritylab.diagnose.naming import located
 from paritylab.diagnose.steps import starts
+from paritylab.findings import Finding
 from paritylab.graph import Call
+from paritylab.isolate.links import oriented
 from paritylab.ops import computable, evaluate
-from paritylab.report.model import Finding
 
 
 def _finite(array: Array) -> bool:
@@ -18,23 +19,16 @@ def _finite(array: Array) -> bool:
 
 
 def _limit(dtype: np.dtype[np.generic]) -> float:
-    if dtype.kind == "f" and dtype.itemsize > 1:
-        return float(np.finfo(dtype.name).max)
-    import ml_dtypes  # slow to import, so only for the types that it adds
-
-    return float(ml_dtypes.finfo(dtype).max) if is_float(dtype) else np.inf  # type: ignore[no-untyped-call]
-
-
-def _peak(array: Array) -> float:
-    wide = np.abs(array.astype(np.float64))
-    return float(wide[np.isfinite(wide)].max(initial=0))
+    return float(float_info(dtype.name).max) if is_float(dtype) else np.inf
 
 
 def began_out_of_range(case: Case) -> bool:
     """Whether the step was fed the result of an earlier overflow."""
     for key in starts(case.step):
         value = case.value(key)
-        if not _finite(value) or _peak(value) > _limit(dtype_named(case.trace.values[key].dtype)):
+        if not _finite(value) or finite_peak(value) > _limit(
+            dtype_named(case.trace.values[key].dtype)
+        ):
             return True
     return False
 
@@ -71,7 +65,7 @@ def _beyond(result: Array, true: Array) -> float | None:
 def _inner_peak(case: Case, limit: float) -> float | None:
     """A value too large for the type that the step's ops have to form on the way."""
     for call in case.step:
-        peak = max((_peak(case.value(key)) for key in call.inputs), default=0.0)
+        peak = max((finite_peak(case.value(key)) for key in call.inputs), default=0.0)
         formed = {"norm": peak * peak, "softmax": float(np.exp(min(peak, 700.0)))}
         if (largest := max(peak, formed.get(call.op.kind, 0.0))) > limit:
             return largest

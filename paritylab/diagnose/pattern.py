@@ -7,12 +7,12 @@ import numpy as np
 
 from paritylab.arrays import Array
 from paritylab.diagnose.case import Case
-from paritylab.diagnose.findings import oriented
 from paritylab.diagnose.fitting import EVIDENCE, lines, rows
 from paritylab.errors import listing
+from paritylab.isolate.links import oriented
+from paritylab.layouts import AXIS_NAMES
 
 _EXPLAINED = 0.02  # of the difference may be left by a description
-_AXES = {"N": "batch", "C": "channel", "D": "depth", "H": "height", "W": "width"}
 
 
 def describe_pattern(case: Case) -> str:
@@ -39,7 +39,7 @@ def _likely_layout(rank: int) -> str:
 
 def _axis_name(layout: str, axis: int) -> str:
     is_time = layout[axis] == "W" and "H" not in layout
-    return "position" if is_time else _AXES.get(layout[axis], f"axis {axis}")
+    return "position" if is_time else AXIS_NAMES.get(layout[axis], f"axis {axis}")
 
 
 def _places(wrong: Array, layout: str) -> Iterator[str]:

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from paritylab.arrays import Array
+from paritylab.arrays import shrunk
 from paritylab.diagnose.case import Case
-from paritylab.diagnose.findings import oriented
-from paritylab.report.model import Picture
+from paritylab.findings import Picture
+from paritylab.isolate.links import oriented
 
 _SIDE = 32
 
@@ -29,17 +29,8 @@ def picture(case: Case) -> Picture | None:
             maps = [np.moveaxis(x, channel, -1) for x in (ours, theirs, squares)]
         maps = [x.reshape(-1, *np.atleast_2d(x).shape[-2:]) for x in maps]
         worst = maps[2].sum((1, 2)).argmax()
-        a, b = oriented(case.isolation.plan, *(_shrunk(x[worst], _SIDE, np.add) for x in maps[:2]))
-        error = _shrunk(np.sqrt(maps[2][worst]), _SIDE, np.maximum)
+        a, b = oriented(
+            case.isolation.plan, *(shrunk(x[worst], _SIDE, mean=True) for x in maps[:2])
+        )
+        error = shrunk(np.sqrt(maps[2][worst]), _SIDE)
     return Picture(a, b, error, by_channel, spatial)
-
-
-def _shrunk(array: Array, most: int, merge: np.ufunc) -> Array:
-    """Bins hold their mean or, so that one wrong element still shows, their maximum."""
-    for axis, length in enumerate(array.shape):
-        if length > most:
-            edges = np.arange(most + 1) * length // most
-            array = merge.reduceat(array, edges[:-1], axis)
-            if merge is np.add:
-                array = np.moveaxis(np.moveaxis(array, axis, -1) / np.diff(edges), -1, axis)
-    return array.astype(np.float32)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from paritylab.align.views import View, nearest_view, views
+from paritylab.align.views import nearest_view, views
 from paritylab.diagnose.case import Case
 from paritylab.diagnose.steps import Step, leading_to, starts
 from paritylab.graph import Call
@@ -28,7 +28,7 @@ def mirrored(case: Case) -> Case | None:
     keys = (key for call in case.their_step for key in (*call.inputs, *call.outputs))
     if not plan.theirs.wired or any(values[key].data is None for key in (*keys, link.partner)):
         return None
-    view = _inverse(link.view, values[link.partner].shape)
+    view = link.view.inverse(values[link.partner].shape)
     if case.ours.shape != case.theirs.shape:
         view = nearest_view(
             replace(plan.ours.values[case.key], shape=case.ours.shape), values[link.partner]
@@ -47,11 +47,6 @@ def mirrored(case: Case) -> Case | None:
         observed=case.their_step,
         paired=tuple(each.partner for each in case.isolation.links.values()),
     )
-
-
-def _inverse(view: View, shape: tuple[int, ...]) -> View:
-    moved = tuple(view.before[axis] for axis in view.order)
-    return View(moved, tuple(np.argsort(view.order).tolist()), shape)
 
 
 def narrowed(case: Case) -> Case:

@@ -1,12 +1,14 @@
 """A step is the calls between one pair of values and the pairs before it. These edit one."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
+from paritylab.arrays import Array
 from paritylab.graph import Call, Op, Trace
-from paritylab.ops import computable
+from paritylab.ops import computable, evaluate
 
 Step = tuple[Call, ...]
 NOTHING = Op("identity")
@@ -63,8 +65,8 @@ def loaded(step: Step) -> Step:
     return tuple(replace(call, op=load(call.op)) if computable(call.op) else call for call in step)
 
 
-def is_random(call: Call) -> bool:
-    return call.op.kind == "dropout" and bool(call.op.settings["active"])
+def is_random(step: Sequence[Call]) -> bool:
+    return any(call.op.is_random for call in step)
 
 
 def fold_padding(calls: Sequence[Call]) -> Step:
@@ -116,3 +118,13 @@ def _with_padding(op: Op, pad: Op) -> Op | None:
     # Any value too low to win a max-pool stands for minus infinity.
     fill = None if op.kind == "pool" and value < -1e4 else value
     return op.with_settings(padding=padding, pad_mode=mode, pad_value=fill, same=False)
+
+
+def run(
+    step: Sequence[Call], given: Mapping[str, Array], dtype: Any = np.float64
+) -> dict[str, Array]:
+    """The given values, and all that the reference ops compute from them."""
+    values = dict(given)
+    for call in step:
+        values.update(zip(call.outputs, evaluate(call.op, [values[k] for k in call.inputs], dtype)))
+    return values

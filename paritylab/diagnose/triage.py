@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from paritylab.diagnose.attention.settling import settle_attention
 from paritylab.diagnose.case import Case
-from paritylab.diagnose.causes.attention import settle_attention
 from paritylab.diagnose.effect import Imitation, with_effects
-from paritylab.diagnose.findings import located, main_calls, oriented, proven
 from paritylab.diagnose.hidden import hidden_differences
 from paritylab.diagnose.identify import identified
+from paritylab.diagnose.naming import located, main_calls, proven
 from paritylab.diagnose.overflow import began_out_of_range, overflow
 from paritylab.diagnose.pattern import describe_pattern
 from paritylab.diagnose.picture import picture
@@ -24,11 +24,11 @@ from paritylab.diagnose.precision import (
 from paritylab.diagnose.reframe import mirrored, narrowed
 from paritylab.diagnose.search import Proof, prove, prove_at_once, prove_one, signature
 from paritylab.diagnose.steps import is_random
-from paritylab.isolate.links import Isolation, Link
+from paritylab.findings import Finding
+from paritylab.isolate.links import Isolation, Link, oriented
 from paritylab.isolate.sensitivity import step_sensitivity
 from paritylab.isolate.spans import undone_spans
 from paritylab.ops import computable
-from paritylab.report.model import Finding
 from paritylab.sides.hosts import Host
 
 # No later layer can undo these, so they are spared the run that looks for one.
@@ -78,13 +78,13 @@ def triage(host: Host, isolation: Isolation) -> Outcome:
 def _needs_live_jitter(isolation: Isolation, link: Link) -> bool:
     step = isolation.our_step(link)
     replayable = all(computable(call.op) for call in step)
-    return link.isolated and not replayable and not any(map(is_random, step))
+    return link.isolated and not replayable and not is_random(step)
 
 
 def _examine(case: Case, outcome: Outcome) -> Link:
     """File the case in `outcome`, and give its link as finally judged."""
     link = case.link
-    if any(map(is_random, case.step)) and any(map(is_random, case.their_step)):
+    if is_random(case.step) and is_random(case.their_step):
         return link  # neither side is wrong, and the verdict says that nothing can be told
     if link.isolated and (proof := prove_at_once(case, outcome.familiar)):
         outcome.faults[link.key] = _record(proof, case, link.key, outcome)
@@ -138,7 +138,7 @@ def _record(proof: Proof, case: Case, key: str, outcome: Outcome) -> Finding:
 def _unknown(case: Case) -> Finding:
     text = describe_pattern(case)
     for side, step in zip("AB", oriented(case.isolation.plan, case.step, case.their_step)):
-        if any(map(is_random, step)):
+        if is_random(step):
             text += f" {side}'s dropout is active here: put it in inference mode first."
     return replace(located(case, "unknown"), explanation=text, picture=picture(case))
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from paritylab.align.views import common_orders
 from paritylab.arrays import Array
 from paritylab.graph import Trace
 from paritylab.inputs.arguments import rename
+from paritylab.layouts import common_orders, order_between
 from paritylab.sides.base import Feed, InputSpec, Profile
 
 Order = tuple[int, ...]
@@ -37,7 +37,7 @@ def as_declared(feed: Feed, source: Trace, target: Trace) -> Feed | None:
     for (name, array), call, ours, theirs in zip(
         feed.arrays.items(), source.of_kind("input"), *inputs
     ):
-        order = _between(ours.layout, theirs.layout)
+        order = order_between(ours.layout, theirs.layout)
         if order in common_orders(array.ndim):
             right = source.load(call.outputs[0]).transpose(order).astype(array.dtype)
             if right.shape != array.shape or abs(right - array).max(initial=0) > 0.02 * abs(
@@ -57,15 +57,9 @@ def _specs(feed: Feed, profile: Profile) -> list[InputSpec]:
     return [known.get(name, InputSpec()) for name in feed.arrays]
 
 
-def _between(source: str | None, target: str | None) -> Order | None:
-    if source and target and sorted(source) == sorted(target):
-        return tuple(map(source.index, target))
-    return None
-
-
 def _orders(array: Array, source: InputSpec, target: InputSpec) -> list[Order]:
     options = common_orders(array.ndim)[: 3 if array.ndim > 2 else 1]
-    if (declared := _between(source.layout, target.layout)) and len(declared) == array.ndim:
+    if (declared := order_between(source.layout, target.layout)) and len(declared) == array.ndim:
         options.insert(0, declared)
 
     def misfits(order: Order) -> bool:

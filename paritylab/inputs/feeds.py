@@ -11,7 +11,8 @@ import numpy as np
 
 from paritylab.arrays import Array, Shape, compact, is_float, map_leaves
 from paritylab.errors import ParityError
-from paritylab.inputs.files import ARRAY_SUFFIXES, PREPARATIONS, read_arrays, read_image
+from paritylab.inputs.files import PREPARATIONS, holds_arrays, read_arrays, read_image
+from paritylab.layouts import order_between
 from paritylab.options import Options
 from paritylab.registry import adapter_of
 from paritylab.sides.base import Feed, InputSpec, Profile
@@ -36,7 +37,7 @@ def make_input(given: Any, options: Options, own: Profile, other: Callable[[], P
     if not isinstance(given, str | os.PathLike):
         return Input(feed := as_feed(given), describe(feed))
     path = Path(given)
-    if path.suffix.lower() in ARRAY_SUFFIXES:
+    if holds_arrays(path):
         arrays = read_arrays(path)
         feed = as_feed(
             next(iter(arrays.values())) if len(arrays) == 1 else arrays.get("input", arrays)
@@ -110,9 +111,8 @@ def _sized(
 
 
 def _in_layout(shape: Shape | None, source: str | None, target: str | None) -> Shape | None:
-    if shape and source and target and sorted(source) == sorted(target):
-        return tuple(shape[source.index(axis)] for axis in target)
-    return shape
+    order = order_between(source, target)
+    return tuple(shape[axis] for axis in order) if shape and order else shape
 
 
 def _seeded(spec: InputSpec, shape: Shape, rng: np.random.Generator) -> Array:

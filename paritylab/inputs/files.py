@@ -13,17 +13,19 @@ from paritylab.arrays import Array, dtype_named
 from paritylab.errors import ParityError, suggest
 from paritylab.files import readable
 
-ARRAY_SUFFIXES = (".npy", ".npz", ".safetensors")
+_ARRAY_SUFFIXES = (".npy", ".npz", ".safetensors")
 PREPARATIONS = {
     "imagenet": "scaled to 0-1 and normalised with ImageNet's mean and deviation",
     "unit": "scaled to 0-1",
     "raw": "left as 0-255",
 }
-_MEAN, _DEVIATION = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
+IMAGENET_MEAN, IMAGENET_DEVIATION = np.array(
+    [[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32
+)
 
 
 def holds_arrays(path: Path) -> bool:
-    return path.suffix.lower() in ARRAY_SUFFIXES
+    return path.suffix.lower() in _ARRAY_SUFFIXES
 
 
 def check_input(given: object) -> None:
@@ -87,5 +89,5 @@ def read_image(path: Path, size: tuple[int, int], channels: int, preprocess: str
     if preprocess != "raw":
         pixels = pixels / 255
     if preprocess == "imagenet":
-        pixels = (pixels - _MEAN[:channels]) / _DEVIATION[:channels]
+        pixels = (pixels - IMAGENET_MEAN[:channels]) / IMAGENET_DEVIATION[:channels]
     return np.asarray(pixels.transpose(2, 0, 1)[None], order="C")

@@ -5,15 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from paritylab.align.targets import Target
-from paritylab.align.views import (
-    View,
-    common_orders,
-    declared_view,
-    nearest_view,
-    reordering,
-    views,
-)
+from paritylab.align.pairing import Target
+from paritylab.align.views import View, declared_view, nearest_view, reordering, views
 from paritylab.arrays import Array, Resident, sample
 from paritylab.graph import Call, Value
 from paritylab.isolate.links import Link, Plan
@@ -21,6 +14,7 @@ from paritylab.judge.budget import Budget, allowance, cheap_budget, unit_of
 from paritylab.judge.masks import hidden_in
 from paritylab.judge.measure import Gap, measure
 from paritylab.judge.tolerances import Tolerance, rules_by_call
+from paritylab.layouts import common_orders
 from paritylab.tape import Tensors
 
 STEP_CALLS = 256  # the most calls of one step that count towards its budget
@@ -130,10 +124,7 @@ class Comparer:
             return options[0] if options else nearest_view(other, value)
         usual = min(options, key=lambda view: view.order != self._habit.get(ours.ndim))
         part = sample(ours)
-        errors = {
-            view: measure(part, sample(recorded.reshape(view.before).transpose(view.order))).error
-            for view in options
-        }
+        errors = {view: measure(part, sample(view.turned(recorded))).error for view in options}
         best = min(options, key=errors.__getitem__)
         return best if errors[best] < 0.7 * errors[usual] else usual
 

@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
-from paritylab.align.targets import Target
+from paritylab.align.pairing import Target
 from paritylab.align.views import View
 from paritylab.arrays import Array, Tensor
 from paritylab.graph import Call, Trace
@@ -97,3 +98,11 @@ class Isolation:
         if link.partner in {self.links[key].partner for key in starts}:
             return []
         return self.plan.theirs.segment(link.partner, self.partners)
+
+
+T = TypeVar("T")
+
+
+def oriented(plan: Plan, ours: T, theirs: T) -> tuple[T, T]:
+    """A's and then B's."""
+    return (ours, theirs) if plan.ours_is_a else (theirs, ours)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from paritylab.align.targets import Target
+from paritylab.align.pairing import Target
 from paritylab.arrays import Array, Resident, is_float, roundoff
 from paritylab.graph import LEARNED
 from paritylab.isolate.comparing import STEP_CALLS, Comparer

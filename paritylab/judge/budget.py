@@ -15,6 +15,7 @@ import numpy as np
 from paritylab.arrays import Array, is_float, roundoff
 from paritylab.graph import Call, Op, Trace
 from paritylab.judge.measure import MASKED, Gap
+from paritylab.layouts import spatial_sizes
 
 SINGLE = roundoff("float32")
 HALF = roundoff("float16")
@@ -72,7 +73,9 @@ def allowance(call: Call, trace: Trace, unit: float) -> float:
         op.kind, 4
     )
     if op.kind == "resize":  # sample positions are computed in the tensor's own precision
-        return floor + 0.5 * int(max(*op.settings["size"], *_spatial_sizes(call, trace)))
+        return floor + 0.5 * int(
+            max(*op.settings["size"], *spatial_sizes(trace.values[call.inputs[0]].shape, op))
+        )
     # A plain loop that adds n terms errs by about 0.3 sqrt(n) roundoffs, and each side may be one.
     summing = floor + 0.6 * math.sqrt(max(_terms(call, trace) - 1, 0))
     return summing * (1 + float(op.settings.get("cancellation", 0)) / 2)
@@ -89,11 +92,6 @@ def _sinusoid_length(op: Op) -> int:
     values = np.abs(np.asarray(table, np.float32))
     sinusoid = values.max() == 1 and ((values > 0) & (values < 1)).any()
     return max(table.shape[:-1]) if sinusoid else 0
-
-
-def _spatial_sizes(call: Call, trace: Trace) -> tuple[int, ...]:
-    shape = trace.values[call.inputs[0]].shape
-    return shape[1:-1] if call.op.settings.get("channels_last") else shape[2:]
 
 
 def _terms(call: Call, trace: Trace) -> float:

@@ -36,7 +36,12 @@ class Tolerance:
 
 
 def parse_tolerances(table: Any, origin: str = "", required: bool = True) -> tuple[Tolerance, ...]:
-    """From `{pattern: {"atol": ..., "rtol": ...}}`. The more specific patterns come first."""
+    """From `{pattern: {"atol": ..., "rtol": ...}}`. The more specific patterns come first.
+
+    Parsed rules pass through.
+    """
+    if isinstance(table, list | tuple) and all(isinstance(rule, Tolerance) for rule in table):
+        return tuple(table)
     where = origin or "tolerances"
     if not isinstance(table, Mapping):
         raise ParityError(f"{where} must map layer patterns to tables of atol and rtol.")

@@ -46,8 +46,7 @@ KINDS = frozenset(_KINDS)
 
 def computable(op: Op) -> bool:
     """Whether `evaluate` can run the op. A trace saved without weights marks them `withheld`."""
-    random = op.kind == "dropout" and op.settings["active"]
-    return op.kind in _KINDS and not random and not op.settings.get("withheld")
+    return op.kind in _KINDS and not op.is_random and not op.settings.get("withheld")
 
 
 def missing(op: Op) -> list[str]:

@@ -6,7 +6,8 @@ from fnmatch import fnmatchcase
 from typing import Any
 
 from paritylab.errors import ParityError, listing, suggest
-from paritylab.report.model import Finding, Report, Verdict
+from paritylab.findings import Finding
+from paritylab.report.model import Report
 
 _KEYS = ("layer", "cause", "reason")
 
@@ -52,7 +53,7 @@ def _checked(entry: Any, where: str) -> tuple[str, str, str]:
 
 
 def accept(report: Report, accepted: Sequence[Accepted]) -> Report:
-    """Set aside each fault all of whose causes are accepted, and decide the verdict again."""
+    """Set aside each fault all of whose causes are accepted."""
     if not accepted:
         return report
     faults, known = [], []
@@ -74,10 +75,8 @@ def accept(report: Report, accepted: Sequence[Accepted]) -> Report:
     doubts = report.reasons
     if known and not faults and (unjudged := [r.layer for r in rows if r.status == "unjudged"]):
         doubts += (f"An accepted difference keeps these from being judged: {listing(unjudged)}.",)
-    verdict: Verdict = "diverged" if faults else "inconclusive" if doubts else "match"
     return replace(
         report,
-        verdict=verdict,
         faults=tuple(faults),
         layers=rows,
         reasons=doubts,

@@ -7,10 +7,9 @@ from itertools import groupby
 
 import numpy as np
 
-from paritylab.arrays import Array
+from paritylab.arrays import Array, finite_peak, shrunk
 from paritylab.report.grouping import Stretch, single_rows
 from paritylab.report.model import Report
-from paritylab.report.pictures import peak, shrunk
 from paritylab.report.wording import number, phased, printable
 
 _SERIES = {"error": "accumulated error", "own_error": "own error", "budget": "budget"}
@@ -106,7 +105,7 @@ def channel_chart(by_channel: Array) -> str:
     if not by_channel.size:
         return ""
     errors = np.abs(np.ravel(by_channel))
-    top, bars = peak(errors), shrunk(errors, _MOST_BARS)
+    top, bars = finite_peak(errors), shrunk(errors, _MOST_BARS)
     heights = np.clip(np.nan_to_num(bars / (top or 1), nan=1), 0, 1) * 100
     path = "".join(f"M{at} 100h.85v-{height:.1f}h-.85z" for at, height in enumerate(heights))
     worst = int(np.argmax(errors))

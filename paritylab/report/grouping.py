@@ -4,7 +4,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
-from paritylab.report.model import Finding, Report, Row
+from paritylab.findings import Finding
+from paritylab.report.model import Report, Row
 
 MOST_FAULTS = 10  # shown one by one in a short report; the rest are counted
 _MOST_REPEATS = 3  # of one mistake that keep their own lines in the table

@@ -4,11 +4,13 @@ import html
 from collections.abc import Iterable, Iterator, Sequence
 from importlib.resources import files
 
+from paritylab.arrays import finite_peak
+from paritylab.findings import Picture
 from paritylab.report import wording
 from paritylab.report.charts import channel_chart, depth_chart
 from paritylab.report.grouping import Group, grouped, single_rows
-from paritylab.report.model import Picture, Report
-from paritylab.report.pictures import heat_map, peak
+from paritylab.report.model import Report
+from paritylab.report.pictures import heat_map
 from paritylab.report.table import cells, top_classes
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'unsafe-inline'"
@@ -90,11 +92,11 @@ def _finding(heading: str, kind: str, group: Group, report: Report) -> Iterator[
 
 
 def _pictures(picture: Picture) -> Iterator[str]:
-    both = peak(picture.a, picture.b)
+    both = finite_peak(picture.a, picture.b)
     maps = (
         ("A", picture.a, both),
         ("B", picture.b, both),
-        ("Difference", picture.error, peak(picture.error)),
+        ("Difference", picture.error, finite_peak(picture.error)),
     )
     yield '<div class="pictures">'
     for name, values, limit in maps:

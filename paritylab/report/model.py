@@ -7,51 +7,13 @@ from typing import Any, Literal
 
 import numpy as np
 
-from paritylab.arrays import Array, Shape
+from paritylab.arrays import Shape
+from paritylab.findings import Finding
 from paritylab.graph import Source
 
 FORMAT = 1
 Verdict = Literal["match", "diverged", "inconclusive"]
 Status = Literal["ok", "fault", "inherited", "undone", "accepted", "unjudged"]
-
-
-@dataclass(frozen=True)
-class Picture:
-    """Small 2-D maps of a faulty layer on identical inputs, and its error by channel."""
-
-    a: Array
-    b: Array
-    error: Array
-    by_channel: Array
-    spatial: bool  # the maps' axes are height and width
-
-
-@dataclass(frozen=True)
-class Finding:
-    """A fault or a note. `a` and `b` are the two sides' values of whatever differs."""
-
-    layer: str
-    layer_b: str
-    cause: str
-    confirmed: bool
-    a: Any = None
-    b: Any = None
-    fix: str = ""
-    explanation: str = ""
-    source: Source | None = None  # in B's code
-    error: float | None = None  # the layer's own error
-    proof: float | None = None  # the error left once the cause is applied
-    effect: float | None = None  # on the model's output, were this the only fault
-    certain: bool = True  # False when the layer could not be run alone
-    phase: str = "forward"
-    further: tuple["Finding", ...] = ()  # more causes in the same layer
-    reason: str = ""  # why the user accepts this difference
-    ranks: tuple[int, ...] = ()  # of a recording by several processes, those that differ
-    picture: Picture | None = field(default=None, compare=False, repr=False)
-
-    @property
-    def also(self) -> tuple[str, ...]:
-        return tuple(finding.cause for finding in self.further)
 
 
 @dataclass(frozen=True)
@@ -85,7 +47,6 @@ class Coverage:
 
 @dataclass(frozen=True, repr=False)
 class Report:
-    verdict: Verdict
     side_a: str
     side_b: str
     faults: tuple[Finding, ...]
@@ -102,12 +63,16 @@ class Report:
     gone: tuple[str, ...] = ()  # accepted differences that are no longer there
 
     @property
+    def verdict(self) -> Verdict:
+        return "diverged" if self.faults else "inconclusive" if self.reasons else "match"
+
+    @property
     def first_divergence(self) -> Finding | None:
         return self.faults[0] if self.faults else None
 
     def to_dict(self) -> dict[str, Any]:
         """The report as strict JSON: a number that is not finite becomes a string."""
-        return {"format": FORMAT, **_plain(self)}
+        return {"format": FORMAT, "verdict": self.verdict, **_plain(self)}
 
     def __str__(self) -> str:
         from paritylab.report.console import to_text

@@ -11,18 +11,6 @@ _BLUE, _WHITE, _RED = (33, 102, 172), (247, 247, 247), (178, 24, 43)
 _NOT_FINITE = (0, 0, 0)
 
 
-def shrunk(values: Array, side: int) -> Array:
-    """At most `side` cells along each axis. A cell keeps its largest value, so none is lost."""
-    for axis, size in enumerate(values.shape):
-        if size > side:
-            values = np.maximum.reduceat(values, np.arange(side) * size // side, axis)
-    return values
-
-
-def peak(*maps: Array) -> float:
-    return max(float(np.abs(each[np.isfinite(each)]).max(initial=0)) for each in maps)
-
-
 def heat_map(values: Array, limit: float) -> str:
     """A PNG as a data URL: blue at -limit, white at 0, red at limit, black where not finite."""
     from PIL import Image

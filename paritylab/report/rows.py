@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from paritylab.align.nodes import weight_size
-from paritylab.diagnose.findings import main_call, oriented
+from paritylab.diagnose.naming import main_call
 from paritylab.diagnose.triage import Outcome
 from paritylab.graph import LEARNED, Call, Trace
-from paritylab.isolate.links import Link
+from paritylab.isolate.links import Link, oriented
 from paritylab.report.model import Coverage, Row, Status
 
 _SEVERITY: tuple[Status, ...] = ("ok", "inherited", "undone", "unjudged", "accepted", "fault")

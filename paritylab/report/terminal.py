@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from rich.console import Console
 
+from paritylab.arrays import finite_peak, shrunk
 from paritylab.report import wording
 from paritylab.report.console import Line, line, write
 from paritylab.report.grouping import MOST_FAULTS, Group, grouped
 from paritylab.report.model import Report
-from paritylab.report.pictures import shrunk
 from paritylab.report.table import class_table, layer_table, structure_table
 
 _VERDICT_STYLES = {"match": "bold green", "diverged": "bold red", "inconclusive": "bold yellow"}
@@ -102,9 +102,7 @@ def _error_map(group: Group) -> Iterator[Line]:
     if picture is None or not picture.spatial or min(picture.error.shape) < 2:
         return
     error = shrunk(np.abs(picture.error), _MAP_SIDE)
-    finite = np.isfinite(error)
-    peak = float(error[finite].max(initial=0))
-    share = np.where(finite, error, np.inf) / (peak or 1)
+    share = np.where(np.isfinite(error), error, np.inf) / (finite_peak(error) or 1)
     levels = np.ceil(np.clip(share - 0.02, 0, 1) * (len(_SHADES) - 1)).astype(int)
     if levels.min() > 1:
         return  # an error that is everywhere has no place to show

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from paritylab.arrays import is_float
-from paritylab.diagnose.findings import oriented
 from paritylab.diagnose.triage import Outcome
 from paritylab.errors import listing
-from paritylab.isolate.links import Isolation
-from paritylab.report.model import Finding, Report, Verdict
+from paritylab.findings import Finding
+from paritylab.isolate.links import Isolation, oriented
+from paritylab.report.model import Report
 from paritylab.report.rows import build_rows, coverage, layer_order, layers_of, side_by_side
 
 _COARSEST_BUDGET = 0.25
@@ -31,9 +31,7 @@ def build_report(outcome: Outcome, label_a: str, label_b: str) -> Report:
     if unsettled and not faults:
         layer = plan.ours.producer[unsettled[0].key].layer
         reasons += (f"The sides differ at '{layer}', which could not be judged.",)
-    verdict: Verdict = "diverged" if faults else "inconclusive" if reasons else "match"
     return Report(
-        verdict=verdict,
         side_a=label_a,
         side_b=label_b,
         faults=tuple(faults),

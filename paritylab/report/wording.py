@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from paritylab.errors import listing
+from paritylab.findings import Finding
 from paritylab.graph import Source
 from paritylab.report.grouping import Group, grouped
-from paritylab.report.model import Finding, Report
+from paritylab.report.model import Report
 
 
 def printable(text: str) -> str:

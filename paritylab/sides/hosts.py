@@ -1,27 +1,18 @@
-"""Where a side runs: in this process, or in a worker beside the other side's."""
+"""Where a side runs, and the host that runs it in this process."""
 
-import os
-import pickle
-import re
-import signal
-import subprocess
-import sys
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from concurrent.futures import Future
 from functools import cached_property
 from operator import methodcaller
 from pathlib import Path
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Concatenate, ParamSpec, TypeVar
 
 from paritylab.errors import ParityError, RunError
 from paritylab.graph import Trace
 from paritylab.sides.base import Feed, Profile, Side
 from paritylab.sides.specs import Spec
 from paritylab.sides.tenant import Tenant
-from paritylab.sources import is_users
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -105,96 +96,3 @@ class LocalHost(Host):
         except ParityError as error:
             future.set_exception(self._named(error))
         return future
-
-
-class WorkerHost(Host):
-    def __init__(
-        self, role: str, spec: Spec, folder: Path, verbose: bool, timeout: float | None
-    ) -> None:
-        super().__init__(role, spec, folder)
-        self._verbose, self._timeout = verbose, timeout
-        self._log = folder / f"{role}.log"
-        self._spawn()
-
-    @property
-    def alive(self) -> bool:
-        return self._process.poll() is None
-
-    def reload(self, folder: Path) -> None:
-        if not self.alive:
-            self.close()
-            self._spawn()
-        self._log.write_bytes(b"")
-        super().reload(folder)
-
-    def kill(self) -> None:
-        if self.alive and sys.platform != "win32":  # with whatever the model has started
-            with suppress(OSError):
-                os.killpg(self._process.pid, signal.SIGKILL)
-        self._process.kill()
-
-    def close(self) -> None:
-        self.kill()
-        self._thread.shutdown(cancel_futures=True)
-        with suppress(BrokenPipeError), self._process:  # closes its pipes
-            self._process.wait()
-
-    def _spawn(self) -> None:
-        self._timed_out = False
-        with self._log.open("ab") as log:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", "paritylab.sides.worker", str(self.folder)],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=None if self._verbose else log,
-                start_new_session=True,
-            )
-        self._thread = ThreadPoolExecutor(1)
-        self._thread.submit(self._send, self.spec)
-
-    def start(self, task: Callable[[Tenant], T]) -> Future[T]:
-        return self._thread.submit(self._ask, task)
-
-    def _send(self, message: object) -> None:
-        assert self._process.stdin
-        self._process.stdin.write(pickle.dumps(message))
-        self._process.stdin.flush()
-
-    def _expire(self) -> None:
-        self._timed_out = True
-        self.kill()
-
-    def _ask(self, request: object) -> Any:
-        assert self._process.stdout
-        longest = threading.TIMEOUT_MAX
-        timer = threading.Timer(min(self._timeout or longest, longest), self._expire)
-        timer.start()
-        try:
-            self._send(request)
-            answer, error = pickle.load(self._process.stdout)
-        except (EOFError, OSError, pickle.UnpicklingError):
-            raise self._named(RunError(self._last_words())) from None
-        finally:
-            timer.cancel()
-        if error:
-            raise self._named(error) if isinstance(error, ParityError) else error
-        return answer
-
-    def _last_words(self) -> str:
-        status = self._process.wait()
-        if self._timed_out:
-            return f"did not finish within {self._timeout:g} s. Raise --timeout if it needs longer."
-        if status == -9:
-            return "was killed, most likely for running out of memory. Try a smaller input."
-        how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
-        lines = self._log.read_text(errors="replace").splitlines()
-        tail = "\n".join([line for line in lines if _concerns_user(line)][-20:])
-        return f"crashed ({how}). " + (
-            f"Its last output:\n{tail}" if tail else "Run the model on its own to see why."
-        )
-
-
-def _concerns_user(line: str) -> bool:
-    """Of a crash's stack, only the user's own frames."""
-    frame = re.match(r'\s+File "(.*)", line', line)
-    return is_users(frame[1]) if frame else bool(line) and not line.startswith("Extension modules")

@@ -10,7 +10,7 @@ from typing import Any
 from paritylab.api import diff
 from paritylab.config import Config, load_config
 from paritylab.errors import ParityError, suggest
-from paritylab.judge.tolerances import Tolerance, parse_tolerances
+from paritylab.judge.tolerances import parse_tolerances
 from paritylab.report.accepted import parse_accepted
 from paritylab.report.console import Line, line, to_text
 from paritylab.report.model import Report
@@ -54,9 +54,7 @@ def diff_under(config: Config, *args: Any, **options: Any) -> Report:
             f"The call has the unknown option '{name}'. {suggest(name, signature.parameters)}"
         )
     call = signature.bind(*args, **options)
-    own = call.arguments.get("tolerances") or ()
-    if not (isinstance(own, list | tuple) and all(isinstance(rule, Tolerance) for rule in own)):
-        own = parse_tolerances(own)
+    own = parse_tolerances(call.arguments.get("tolerances") or ())
     call.arguments["tolerances"] = (*own, *config.tolerances)
     accepted = parse_accepted(call.arguments.get("accept") or ())
     call.arguments["accept"] = (*accepted, *config.accepted)

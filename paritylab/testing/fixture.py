@@ -9,14 +9,15 @@ import pytest
 from paritylab.config import Config, load_config
 from paritylab.errors import ParityError, suggest
 from paritylab.judge.tolerances import parse_tolerances
-from paritylab.options import Options
+from paritylab.options import Options, several
+from paritylab.recorder import check_trace_path, record_host
 from paritylab.recording import hosting
 from paritylab.report.accepted import parse_accepted
 from paritylab.report.model import Report
-from paritylab.sides.specs import Setup, parse_side
+from paritylab.resolving import parse_side
+from paritylab.sides.specs import Setup
 from paritylab.testing.asserts import Mismatch, diff_under
 from paritylab.testing.results import file_name, in_folder
-from paritylab.traces.recorder import check_trace_path, record_host
 
 _MARKER_KEYS = ("tolerances", "accept", "per_layer")
 LARGE_TRACE = 10_000_000  # bytes
@@ -121,9 +122,7 @@ def _marked(marker: pytest.Mark) -> Config:
 def _record(side: Any, inputs: Any, path: Path, with_weights: bool, given: dict[str, Any]) -> None:
     """`given` are the options of the comparison, some of which shape the reference's run."""
     setup = Setup(given.get("model"), given.get("weights"), seed=given.get("seed", 0))
-    text = given.get("text", ())
-    texts = (text,) if isinstance(text, str) else tuple(text)
-    options = Options(setup, inputs, shape=given.get("shape"), text=texts)
+    options = Options(setup, inputs, shape=given.get("shape"), text=several(given.get("text", ())))
     check_trace_path(path, *(each for each in (side, inputs) if isinstance(each, str | Path)))
     with hosting(parse_side(side, setup)) as (host,):
         record_host(host, options, path, weights=with_weights)

@@ -13,9 +13,10 @@ from typing import Any
 import pytest
 
 from paritylab.errors import ParityError
+from paritylab.findings import Finding
 from paritylab.report import wording
 from paritylab.report.grouping import Group
-from paritylab.report.model import Finding, Report
+from paritylab.report.model import Report
 from paritylab.report.terminal import finding_lines
 from paritylab.testing import results
 from paritylab.testing.asserts import Mismatch, explain

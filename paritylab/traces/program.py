@@ -1,12 +1,9 @@
 """`exec:COMMAND`: a program in any language that writes a trace or a dump."""
 
 import os
-import signal
 import subprocess
-import sys
 import tempfile
 from collections.abc import Container, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -18,6 +15,7 @@ from paritylab.files import replacing
 from paritylab.graph import Trace
 from paritylab.registry import model_family
 from paritylab.sides.base import Feed, Profile
+from paritylab.sides.processes import end_group
 from paritylab.sides.specs import Setup
 from paritylab.traces.containers import Typed, read_safetensors, write_safetensors
 from paritylab.traces.dumps import dump_trace
@@ -87,7 +85,8 @@ class ProgramSide(Replayed):
         except subprocess.TimeoutExpired:
             status = None
         finally:
-            _end(process)
+            end_group(process)
+            process.wait()
         lines = log.read_text(errors="replace").splitlines()[-_SHOWN_LINES:]
         errors = "\n".join(["\nIts stderr ends:", *lines]) if lines else ""
         if status is None:
@@ -99,16 +98,6 @@ class ProgramSide(Replayed):
             how = f"was ended by signal {-status}" if status < 0 else f"exited with status {status}"
             raise ParityError(f"The program {how}.{errors}")
         return errors
-
-
-def _end(process: subprocess.Popen[bytes]) -> None:
-    if sys.platform == "win32":
-        if process.poll() is None:
-            subprocess.run(["taskkill", "/F", "/T", "/PID", str(process.pid)], capture_output=True)
-    else:
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(process.pid, signal.SIGKILL)
-    process.wait()
 
 
 def _save(path: Path, tensors: Mapping[str, Tensor]) -> None:

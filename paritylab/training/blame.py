@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from paritylab.findings import Finding
 from paritylab.graph import Call, fingerprint
 from paritylab.judge.measure import measure
-from paritylab.report.model import Finding
 from paritylab.training.gradients import Pair, Weights
 from paritylab.training.pulls import Cut
 from paritylab.training.steps import Step, Steps

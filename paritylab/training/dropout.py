@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from paritylab.report.model import Finding
+from paritylab.findings import Finding
 from paritylab.training.dice import Draw
 from paritylab.training.results import Results
 from paritylab.training.side import TrainingSide

@@ -9,8 +9,8 @@ import numpy as np
 
 from paritylab.align.views import View, views
 from paritylab.arrays import Array, Shape, Tensor, sample
-from paritylab.diagnose.findings import oriented
 from paritylab.graph import Value
+from paritylab.isolate.links import oriented
 from paritylab.judge.budget import HALF, Budget
 from paritylab.judge.measure import Gap, measure
 from paritylab.training.side import Weight
@@ -147,7 +147,7 @@ def _views(source: Tensor, target: Tensor) -> tuple[View, ...]:
 
 
 def _misfit(view: View, target: Tensor, source: Tensor) -> float:
-    moved = np.asarray(source).reshape(view.before).transpose(view.order)
+    moved = view.turned(np.asarray(source))
     return measure(sample(np.asarray(target)), sample(moved)).error
 
 

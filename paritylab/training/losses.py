@@ -9,15 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from paritylab.align.views import View
 from paritylab.arrays import Array, is_float
-from paritylab.diagnose.findings import oriented
 from paritylab.errors import ParityError, RunError
+from paritylab.findings import Finding
 from paritylab.inputs.files import read_arrays
+from paritylab.isolate.links import oriented
 from paritylab.judge.budget import SINGLE
 from paritylab.judge.measure import measure
 from paritylab.ops.activations import softmax
-from paritylab.report.model import Finding
 from paritylab.sides.failures import users_traceback
 from paritylab.training.loss_forms import LossForm, identify, joined, loss_difference
 from paritylab.training.results import Results
@@ -84,7 +83,7 @@ def judge_losses(steps: Steps, losses: tuple[Any, Any], targets: Any, results: R
         results.reasons.append("The losses were not compared: the sides have no output in common.")
         return
     view = step.link.view
-    to_a, to_b = oriented(steps.plan, view, _inverse(view, theirs.shape))
+    to_a, to_b = oriented(steps.plan, view, view.inverse(theirs.shape))
     x = oriented(steps.plan, view(theirs), theirs)[0]
     x = x if x.dtype == np.float64 else x.astype(np.float32)
     axis = _class_axis(step, x)
@@ -142,11 +141,6 @@ def _probe(x: Array, axis: int) -> Array:
     return np.asarray(
         softmax(scores, axes=[axis]) if several else 1 / (1 + np.exp(scores)), x.dtype
     )
-
-
-def _inverse(view: View, shape: tuple[int, ...]) -> View:
-    moved = tuple(view.before[axis] for axis in view.order)
-    return View(moved, tuple(np.argsort(view.order).tolist()), shape)
 
 
 def _class_axis(step: Step, x: Array) -> int:

@@ -8,8 +8,8 @@ from typing import Any
 
 from paritylab.arrays import Array
 from paritylab.errors import ParityError, RunError, listing
+from paritylab.findings import Finding
 from paritylab.registry import adapters
-from paritylab.report.model import Finding
 from paritylab.sides.failures import users_traceback
 from paritylab.sides.hosts import Host
 from paritylab.training.results import Results

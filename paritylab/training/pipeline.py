@@ -3,10 +3,10 @@
 import math
 from dataclasses import replace
 
-from paritylab.compare import Progress, conclude, examine
 from paritylab.crosschecks import unrepeatable
 from paritylab.errors import ParityError
 from paritylab.options import Options
+from paritylab.pipeline import Progress, conclude, examine
 from paritylab.recording import record_both
 from paritylab.report.model import Report
 from paritylab.report.rows import layer_order
@@ -69,7 +69,6 @@ def _extended(report: Report, results: Results, order: dict[str, float]) -> Repo
     reasons = tuple(dict.fromkeys((*results.reasons, *report.reasons)))
     return replace(
         report,
-        verdict="diverged" if faults else "inconclusive" if reasons else "match",
         faults=faults,
         notes=notes,
         layers=(*report.layers, *results.rows),

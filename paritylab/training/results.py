@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass, field, replace
 
-from paritylab.report.model import Finding, Row, Status
+from paritylab.findings import Finding
+from paritylab.report.model import Row, Status
 
 
 @dataclass

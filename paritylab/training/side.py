@@ -121,7 +121,7 @@ class TrainingSide(Side):
 
 def _as_scaling(call: Call) -> Call:
     """What dropout comes to when its mask keeps everything."""
-    if call.op.kind != "dropout" or not call.op.settings["active"]:
+    if not call.op.is_random:
         return call
     scale = np.asarray(kept_scale(call.op.settings["rate"]))
     return replace(call, op=Op("arithmetic", {"function": "mul"}, {"operand": scale}))

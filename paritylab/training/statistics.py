@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from paritylab.arrays import Array
-from paritylab.diagnose.findings import fix_in_b
+from paritylab.diagnose.naming import fix_in_b
+from paritylab.findings import Finding
 from paritylab.graph import Call, Op
 from paritylab.judge.measure import measure
-from paritylab.report.model import Finding
 from paritylab.training.results import Results
 from paritylab.training.steps import Pulled, Step, Steps
 

@@ -6,14 +6,15 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from paritylab.arrays import is_float
-from paritylab.diagnose.findings import main_call, oriented
+from paritylab.diagnose.naming import main_call
 from paritylab.diagnose.triage import Outcome
+from paritylab.findings import Finding
 from paritylab.graph import LEARNED, Call, Trace
-from paritylab.isolate.links import Link, Plan
+from paritylab.isolate.links import Link, Plan, oriented
 from paritylab.judge.budget import SINGLE
 from paritylab.judge.masks import hidden_in
 from paritylab.recording import Recording
-from paritylab.report.model import Finding, Row, Status
+from paritylab.report.model import Row, Status
 from paritylab.training.pulls import Cut, Pull, Pulls, pull_steps
 from paritylab.training.side import ask
 

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from paritylab.compare import Progress, judge
 from paritylab.errors import ParityError, listing
 from paritylab.files import replacing
 from paritylab.graph import Trace
 from paritylab.options import Options
+from paritylab.pipeline import Progress, judge
 from paritylab.recording import record_both
 from paritylab.report.model import Report
 from paritylab.sides.base import Side

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from paritylab.align.names import expand_map
-from paritylab.align.targets import named_values
+from paritylab.align.names import expand_map, named_values
 from paritylab.arrays import roundoff
 from paritylab.errors import ParityError
 from paritylab.graph import Trace
 from paritylab.options import Options
-from paritylab.recording import Run, hosting, parse_sides, record_both
+from paritylab.recording import Run, hosting, record_both
+from paritylab.resolving import parse_sides
 from paritylab.sides.hosts import Host
 from paritylab.sides.specs import Live, Setup
 from paritylab.store import Store

@@ -117,7 +117,7 @@ def _may_pair(a: Loose, b: Loose) -> bool:
     return not LEARNED.issuperset(kinds)
 
 
-def oriented(source: Loose, target: Loose, features: Features) -> Array:
+def in_target_order(source: Loose, target: Loose, features: Features) -> Array:
     """A's parameter with its elements in the order of B's."""
     array = np.asarray(source.tensor)
     if source.call and target.call and source.places is not None and target.places is not None:

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from paritylab.align.fused import fused_order
 from paritylab.align.nodes import Node
-from paritylab.align.targets import fused_order
 from paritylab.arrays import Array
 from paritylab.graph import LEARNED, Call, Op
 from paritylab.transfer.branches import align_by_structure
 from paritylab.transfer.features import Features
-from paritylab.transfer.loose import Loose, leftovers, oriented, pair_loose
+from paritylab.transfer.loose import Loose, in_target_order, leftovers, pair_loose
 from paritylab.transfer.survey import Survey
 
 # What a weight is worth to a layer that does not have it.
@@ -153,7 +153,7 @@ class Plan:
         pairs = pair_loose(ours, theirs)
         for source, target in pairs.items():
             span = self.b.spans[target.name]
-            new = oriented(source, target, self._features)
+            new = in_target_order(source, target, self._features)
             self._fill(np.arange(span.start, span.stop), new.ravel(), source.name)
         for each in theirs:
             if each.learned and each not in pairs.values():

@@ -12,7 +12,7 @@ from traceback import format_exc
 from rich.console import Console
 
 from paritylab.compare import compare
-from paritylab.errors import ParityError, listing
+from paritylab.errors import ParityError, first_line, listing
 from paritylab.options import Options
 from paritylab.report.console import Line, line, write
 from paritylab.report.model import Coverage, Report
@@ -143,12 +143,10 @@ class _Session:
 
 def _failed(a: Host, b: Host, error: ParityError) -> Report:
     """Takes the place of the last report, which no longer describes the files."""
-    reason = str(error).partition("\n")[0].rstrip(":")
+    reason = first_line(error).rstrip(":")
     unmatched: dict[str, tuple[str, ...]] = {"a": (), "b": ()}
     nothing = Coverage(0, 0, 0, 0)
-    return Report(
-        "inconclusive", a.spec.label, b.spec.label, (), (), (), unmatched, nothing, (reason,)
-    )
+    return Report(a.spec.label, b.spec.label, (), (), (), unmatched, nothing, (reason,))
 
 
 def _progress(before: Report | None, after: Report) -> list[Line]:

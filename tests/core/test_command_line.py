@@ -18,7 +18,8 @@ from paritylab import ParityError, registry
 from paritylab.align.names import expand_map
 from paritylab.cli import main
 from paritylab.inputs.files import read_image
-from paritylab.sides.specs import Setup, parse_side
+from paritylab.resolving import parse_side
+from paritylab.sides.specs import Setup
 from paritylab_adapters.resnet.blueprint import describe
 from paritylab_adapters.resnet.injections import inject
 from paritylab_adapters.resnet.weights import load_weights, seeded_weights

@@ -14,7 +14,8 @@ from core_models import assert_matches, causes, noise, pairs
 from paritylab.compare import compare
 from paritylab.options import Options
 from paritylab.recording import hosting
-from paritylab.sides.specs import Live, Setup, parse_side
+from paritylab.resolving import parse_side
+from paritylab.sides.specs import Live, Setup
 from paritylab_adapters.resnet import MODELS
 
 SMALL = (2, 3, 45, 64)

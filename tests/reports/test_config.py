@@ -1,8 +1,9 @@
 import pytest
 
 from paritylab import ParityError
-from paritylab.config import MOST_BYTES, load_config, read_table
+from paritylab.config import load_config
 from paritylab.judge.tolerances import Tolerance, parse_tolerances
+from paritylab.tables import MOST_BYTES, read_table
 
 SAMPLES = {
     "t.json": '{\n"1.10": {"atol": 1e-4}\n}\n',

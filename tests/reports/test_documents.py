@@ -9,11 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
+from paritylab.findings import Picture
 from paritylab.graph import Source
 from paritylab.report.github import publish
 from paritylab.report.html import to_html
 from paritylab.report.markdown import to_markdown
-from paritylab.report.model import Picture
 from paritylab.report.wording import printable
 
 MARKDOWN_TAGS = {"h2", "h3", "p", "strong", "code", "table", "thead", "tbody", "tr", "th", "td"}

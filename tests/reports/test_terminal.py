@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from rich.console import Console
 
-from paritylab.report.model import Picture
+from paritylab.findings import Picture
 from paritylab.report.terminal import print_report
 from paritylab.report.wording import number, printable
 

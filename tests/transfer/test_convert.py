@@ -11,7 +11,8 @@ from typer.testing import CliRunner
 from paritylab import ParityError
 from paritylab.cli import app
 from paritylab.options import Options
-from paritylab.recording import hosting, parse_sides
+from paritylab.recording import hosting
+from paritylab.resolving import parse_sides
 from paritylab.transfer.conversion import convert
 from transfer_models import chain, channels_last, floats, output, randomised, subclassed
 

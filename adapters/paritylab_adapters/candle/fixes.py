@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from paritylab.graph import Op
+from paritylab_adapters.fixing import eps_of, is_training
 
 _ACTIVATIONS = {
     "gelu": "x.gelu_erf()?",
@@ -19,11 +20,10 @@ _NORMS = {"batch": "BatchNormConfig", "layer": "LayerNormConfig"}
 def fix(cause: str, wanted: Op, found: Op) -> str | None:
     settings = wanted.settings
     if cause == "norm-eps" and wanted.kind == "norm":
-        config, eps = _NORMS.get(settings["form"]), f"{settings['eps']:g}".replace("e-0", "e-")
+        config, eps = _NORMS.get(settings["form"]), eps_of(wanted)
         return config and f"{config} {{ eps: {eps}, ..Default::default() }}"
     if cause == "train-mode" and wanted.kind in ("norm", "dropout"):
-        training = settings["active"] if wanted.kind == "dropout" else not settings.get("running")
-        return f"x.apply_t(&{wanted.kind}, {str(training).lower()})?"
+        return f"x.apply_t(&{wanted.kind}, {str(is_training(wanted)).lower()})?"
     if cause == "activation" and wanted.kind == "activation":
         return _ACTIVATIONS.get(settings["function"])
     if cause in ("padding", "pad-value", "stride", "dilation") and not settings.get("ceil"):

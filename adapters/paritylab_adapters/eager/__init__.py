@@ -1,1 +1,1 @@
-"""What the adapters of hookless, NumPy-like frameworks share. Flax and MLX are built on it."""
+"""What the adapters of eager frameworks share. Flax and MLX are built on it."""

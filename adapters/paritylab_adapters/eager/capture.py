@@ -11,7 +11,7 @@ import numpy as np
 from paritylab.arrays import is_float, leaves, map_leaves
 from paritylab.graph import Op, Source
 from paritylab.tape import Tape
-from paritylab_adapters.eager.describe import Described, Describer
+from paritylab_adapters.eager.describe import Described, Describer, constants_as_weights
 
 
 class Capture:
@@ -106,7 +106,7 @@ class Capture:
         with suppress(TypeError, AttributeError, IndexError):  # an unusual overload
             described = describer(result, *args, **kwargs) if describer else None
         if described and all(any(value is x for x in described[1]) for value in values):
-            op, inputs = self._with_constants_as_weights(*described)
+            op, inputs = constants_as_weights(*described, self.is_constant, self._read)
         else:
             op, inputs = self._opaque(name, given), values
         weights = {role: self._read(weight) for role, weight in op.weights.items()}
@@ -127,14 +127,3 @@ class Capture:
         arrays = (self._read(tensor) for tensor in given if self.is_constant(tensor))
         learned = (x for x in arrays if is_float(x.dtype) and x.size and (x != x.flat[0]).any())
         return Op("opaque", {"type": name}, {str(i): x for i, x in enumerate(learned)})
-
-    def _with_constants_as_weights(self, op: Op, inputs: Sequence[Any]) -> tuple[Op, Sequence[Any]]:
-        fixed = list(map(self.is_constant, inputs))
-        if op.kind == "arithmetic" and any(fixed):
-            op = op.with_settings(reverse=fixed[0]).with_weights(operand=inputs[not fixed[0]])
-            return op, [inputs[fixed[0]]]
-        if op.kind == "matmul" and fixed[1] and inputs[1].ndim == 2:
-            return Op("dense", {}, {"weight": self._read(inputs[1]).T}), inputs[:1]
-        if op.kind == "attention" and fixed[3:] == [True]:
-            return op.with_weights(mask=inputs[3]), inputs[:3]
-        return op, inputs

@@ -41,6 +41,24 @@ def whole(module: Any, weights: Iterable[Any], inputs: Sequence[Any]) -> Describ
     return Op("opaque", {"type": type(module).__name__}, numbered), inputs
 
 
+def constants_as_weights(
+    op: Op,
+    inputs: Sequence[Any],
+    is_constant: Callable[[Any], bool],
+    as_weight: Callable[[Any], Any],
+) -> tuple[Op, Sequence[Any]]:
+    """A constant that a function takes like any other tensor is one of the op's weights."""
+    fixed = list(map(is_constant, inputs))
+    if op.kind == "arithmetic" and any(fixed):
+        operand = as_weight(inputs[not fixed[0]])
+        return op.with_settings(reverse=fixed[0]).with_weights(operand=operand), [inputs[fixed[0]]]
+    if op.kind == "matmul" and fixed[1] and inputs[1].ndim == 2:
+        return Op("dense", {}, {"weight": as_weight(inputs[1]).T}), inputs[:1]
+    if op.kind == "attention" and fixed[3:] == [True]:
+        return op.with_weights(mask=as_weight(inputs[3])), inputs[:3]
+    return op, inputs
+
+
 def activation(function: str, *names: str, **defaults: float) -> Describer:
     """`names` are the framework's for the parameters that `defaults` gives under the op's names."""
 
@@ -135,7 +153,9 @@ def index(out: Any, x: Any, where: Any) -> Described:
             left_out = x.ndim + 1 - sum(other is not None for other in given)
             entries += [(None, None, None)] * left_out
         elif isinstance(entry, slice):
-            entries.append(tuple(n and int(n) for n in (entry.start, entry.stop, entry.step)))
+            entries.append(
+                tuple(None if n is None else int(n) for n in (entry.start, entry.stop, entry.step))
+            )
         elif entry is None or type(entry) is int:
             entries.append(entry)
         else:
@@ -145,7 +165,10 @@ def index(out: Any, x: Any, where: Any) -> Described:
 
 def attention(inputs: Sequence[Any], mask: Any, scale: float | None, causal: bool) -> Described:
     """`inputs` are the query, key and value, with heads before positions."""
-    settings = {"scale": float(scale or inputs[0].shape[-1] ** -0.5), "causal": causal}
+    settings = {
+        "scale": float(inputs[0].shape[-1] ** -0.5 if scale is None else scale),
+        "causal": causal,
+    }
     return Op("attention", settings), [*inputs] if mask is None else [*inputs, mask]
 
 

@@ -42,3 +42,15 @@ def hooked_body(function: Any, hook: Hook) -> Iterator[None]:
         yield
     finally:
         function.__code__, function.__kwdefaults__ = code, keywords
+
+
+@contextmanager
+def swapped(namespace: Any, name: str, replacement: Any) -> Iterator[None]:
+    """Bypasses a layer's own `__setattr__`, which tracks what is assigned."""
+    assign = type.__setattr__ if isinstance(namespace, type) else object.__setattr__
+    original = vars(namespace)[name]
+    assign(namespace, name, replacement)
+    try:
+        yield
+    finally:
+        assign(namespace, name, original)

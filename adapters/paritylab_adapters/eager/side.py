@@ -1,10 +1,10 @@
-"""What a Flax side and an MLX side have in common."""
+"""Read a model's signature, and turn a feed into its arguments."""
 
 import copy
 import inspect
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from paritylab.arrays import Array, Shape, map_leaves
 from paritylab.layouts import layout_name
@@ -12,11 +12,26 @@ from paritylab.sides.base import Feed, InputSpec, Profile
 from paritylab.tape import Tape
 
 
+class Parameters(NamedTuple):
+    required: list[str]
+    names: list[str]
+    takes_any: bool  # it has *args or **kwargs
+
+
+def parameters_of(function: Callable[..., Any]) -> Parameters:
+    try:
+        found = list(inspect.signature(function).parameters.values())
+    except ValueError:  # compiled code, such as TorchScript
+        return Parameters([], [], True)
+    named = [p for p in found if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    required = [p.name for p in named if p.default is p.empty]
+    return Parameters(required, [p.name for p in named], len(named) < len(found))
+
+
 def profile_of(framework: str, function: Callable[..., Any], first: InputSpec) -> Profile:
-    parameters = _parameters(function)
-    required = [p.name for p in parameters if p.default is p.empty] or [""]
-    specs = (replace(first, name=required[0]), *map(InputSpec, required[1:]))
-    optional = tuple(p.name for p in parameters if p.default is not p.empty)
+    required, names, _ = parameters_of(function)
+    specs = (replace(first, name=required[0] if required else ""), *map(InputSpec, required[1:]))
+    optional = tuple(name for name in names if name not in required)
     return Profile(framework, specs, sees_every_op=True, optional=optional)
 
 
@@ -33,7 +48,7 @@ def arguments(
     function: Callable[..., Any], feed: Feed, tape: Tape, to_tensor: Callable[[Array], Any]
 ) -> tuple[Any, Any]:
     """The feed as the function's arguments, declared to the tape."""
-    names = [parameter.name for parameter in _parameters(function)]
+    _, names, takes_any = parameters_of(function)
     by_position = {str(index): name for index, name in enumerate(names)}
     fed = feed.map(lambda at, array: tape.input(by_position.get(at, at), to_tensor(array)))
     # A cache that is passed in grows with every run.
@@ -41,10 +56,5 @@ def arguments(
         lambda _, leaf: leaf if tape.tensors.holds(leaf) else copy.deepcopy(leaf),
         (fed.args, fed.kwargs),
     )
-    takes_a_dict = not args and len(names) == 1 and names[0] not in kwargs
+    takes_a_dict = kwargs and not (args or takes_any) and len(names) == 1 and names[0] not in kwargs
     return ((kwargs,), {}) if takes_a_dict else (args, kwargs)
-
-
-def _parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
-    found = inspect.signature(function).parameters.values()
-    return [p for p in found if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]

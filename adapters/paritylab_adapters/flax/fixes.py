@@ -1,7 +1,7 @@
 """How to write a fix in Flax."""
 
 from paritylab.graph import Op
-from paritylab_adapters.eager.wording import norm_with_eps
+from paritylab_adapters.fixing import norm_with_eps
 
 _FUNCTIONS = {
     "gelu": "jax.nn.gelu(x, approximate=False)",

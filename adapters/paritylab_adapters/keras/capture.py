@@ -12,53 +12,21 @@ from functools import partial
 from typing import Any
 
 import keras
-import numpy as np
 from keras.src.backend.common.global_state import get_global_attribute
-from keras.src.backend.common.masking import get_keras_mask, set_keras_mask
 from keras.src.ops.symbolic_arguments import SymbolicArguments
 
 from paritylab.arrays import Array, Shape, leaves
 from paritylab.graph import Op
 from paritylab.sources import defining_line, naming_lines
 from paritylab.tape import Tape, Tensors
-from paritylab_adapters.keras.describe import activation, depthwise, pointwise, read
-from paritylab_adapters.keras.describe_rnn import describer_for, is_recurrent
+from paritylab_adapters.eager.patching import swapped
+from paritylab_adapters.keras.describe.recurrent import is_recurrent
+from paritylab_adapters.keras.describe.spatial import depthwise, pointwise
+from paritylab_adapters.keras.describe.table import describer_for, read
+from paritylab_adapters.keras.describe.tensor import activation
 from paritylab_adapters.keras.memory import releasing
 
 _SEPARABLE = (keras.layers.SeparableConv1D, keras.layers.SeparableConv2D)
-
-
-class KerasTensors(Tensors):
-    immutable = keras.backend.backend() != "torch"
-
-    def holds(self, thing: object) -> bool:
-        # A value inside a traced loop or function has no numbers to read.
-        traced = "Tracer" in type(thing).__name__ or "Symbolic" in type(thing).__name__
-        return bool(keras.ops.is_tensor(thing)) and not traced and not hasattr(thing, "assign")
-
-    def read(self, tensor: Any) -> Array:
-        if keras.backend.backend() == "tensorflow":
-            return np.asarray(tensor._numpy())  # `numpy()` would copy
-        return np.asarray(keras.ops.convert_to_numpy(tensor))
-
-    def replace(self, tensor: Any, array: Array) -> Any:
-        dtype = keras.backend.standardize_dtype(tensor.dtype)
-        new = keras.ops.convert_to_tensor(np.array(array, dtype, order="C"), dtype)
-        if (mask := get_keras_mask(tensor)) is not None:
-            set_keras_mask(new, mask)
-        return new
-
-
-@contextmanager
-def swapped(namespace: Any, name: str, replacement: Any) -> Iterator[None]:
-    """Bypasses a layer's own `__setattr__`, which tracks what is assigned."""
-    assign = type.__setattr__ if isinstance(namespace, type) else object.__setattr__
-    original = vars(namespace)[name]
-    assign(namespace, name, replacement)
-    try:
-        yield
-    finally:
-        assign(namespace, name, original)
 
 
 class Capture:
@@ -66,7 +34,7 @@ class Capture:
         self.tape = tape
         self.owners = [root]
         self.inside_leaf = False
-        self.named_at = naming_lines()
+        self.named_at = naming_lines() if tape.describes else {}
 
     @contextmanager
     def running(self) -> Iterator[None]:

@@ -12,6 +12,7 @@ from paritylab_adapters.fixing import (
     flatten_axes,
     is_plain_norm,
     is_training,
+    layer_fix,
     short,
 )
 
@@ -225,18 +226,6 @@ def _recurrent(wanted: Op, found: Op) -> str | None:
     )
 
 
-def _layer(wanted: Op, found: Op) -> str | None:
-    if wanted.kind == "identity":
-        return "Remove this layer from B."
-    if wanted.kind == "softmax":
-        return f"Add {_axis(wanted, found)}"
-    return (
-        f"Add {_class(wanted)}(...), with A's settings and weights"
-        if wanted.kind in ("norm", "conv", "dense", "pool")
-        else None
-    )
-
-
 _FIXES: dict[str, Writer] = {
     **dict.fromkeys(SLIDING, _sliding),
     "norm-eps": _eps,
@@ -250,7 +239,7 @@ _FIXES: dict[str, Writer] = {
     "flatten-order": _flatten,
     "resize": _resize,
     "rnn-form": _recurrent,
-    "missing-layer": _layer,
+    "missing-layer": lambda wanted, _: layer_fix(wanted, _class, _axis),
     "bn-momentum": lambda wanted, _: (
         f"BatchNormalization(momentum={1 - wanted.settings['momentum']:.6g})"
     ),

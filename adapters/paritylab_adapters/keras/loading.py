@@ -4,7 +4,7 @@ from pathlib import Path
 
 import keras
 
-from paritylab.errors import ParityError
+from paritylab.errors import ParityError, first_line
 from paritylab.sides.base import Side
 from paritylab.sides.specs import Setup
 from paritylab_adapters.keras.side import KerasSide
@@ -16,7 +16,7 @@ def load(text: str, setup: Setup) -> Side:
             keras.saving.load_model(Path(text).resolve(), compile=False, safe_mode=True)
         )
     except Exception as error:  # a damaged file can make the loader raise anything
-        reason = str(error).strip().partition("\n")[0].partition(". ")[0][:200]
+        reason = first_line(error).partition(". ")[0][:200]
         raise ParityError(
             f"Cannot load {text}: {reason}. Code in a file is never run, so if the model has "
             "lambdas or custom layers, load it in a Python file and pass FILE.py:NAME."

@@ -8,7 +8,7 @@ import numpy as np
 from paritylab.arrays import Array
 from paritylab.errors import ParityError
 from paritylab.training.update_rules import Rule
-from paritylab_adapters.keras.describe import read
+from paritylab_adapters.keras.describe.table import read
 
 
 def resolved(optimizer: Any) -> Any:

@@ -13,9 +13,10 @@ from paritylab.layouts import layout_name
 from paritylab.registry import referenced
 from paritylab.sides.base import Feed, InputSpec, Profile, Side
 from paritylab.tape import Tape
-from paritylab_adapters.keras.capture import Capture, KerasTensors
-from paritylab_adapters.keras.describe import channels_last
-from paritylab_adapters.keras.describe_rnn import is_recurrent
+from paritylab_adapters.keras.capture import Capture
+from paritylab_adapters.keras.describe.recurrent import is_recurrent
+from paritylab_adapters.keras.describe.spatial import channels_last
+from paritylab_adapters.keras.tensors import KerasTensors
 
 TENSORS = KerasTensors()
 

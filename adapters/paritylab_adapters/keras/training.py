@@ -15,9 +15,9 @@ from paritylab.sides.base import Feed
 from paritylab.tape import Tape
 from paritylab.training.side import TrainingSide, Weight
 from paritylab.training.update_rules import Rule
+from paritylab_adapters.eager.patching import swapped
 from paritylab_adapters.keras import optimizers
-from paritylab_adapters.keras.capture import swapped
-from paritylab_adapters.keras.describe import read
+from paritylab_adapters.keras.describe.table import read
 
 _GRAPHS = {"tensorflow": "keras", "torch": "torch", "jax": "flax"}
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from paritylab.arrays import Array, is_float
 from paritylab.errors import ParityError
-from paritylab_adapters.keras import describe
+from paritylab_adapters.keras.describe import table
 from paritylab_adapters.keras.side import KerasSide
 
 SUFFIX = ".keras"
@@ -31,7 +31,7 @@ def _variables(side: KerasSide) -> Iterator[tuple[str, Any, Any]]:
 
 
 def read(side: KerasSide) -> dict[str, Array]:
-    return {name: describe.read(variable) for name, variable, _ in _variables(side)}
+    return {name: table.read(variable) for name, variable, _ in _variables(side)}
 
 
 def learned(side: KerasSide) -> set[str]:

@@ -1,7 +1,7 @@
 """How to write a fix in MLX."""
 
 from paritylab.graph import Op
-from paritylab_adapters.eager.wording import norm_with_eps
+from paritylab_adapters.fixing import is_training, norm_with_eps
 
 _FUNCTIONS = {
     "gelu_quick": "gelu_fast_approx",
@@ -18,7 +18,7 @@ def fix(cause: str, wanted: Op, found: Op) -> str | None:
     match cause, wanted.kind:
         case "norm-eps", "norm":
             return norm_with_eps(wanted, "nn.{}Norm(..., eps={})")
-        case "train-mode", _ if settings.get("running") or settings.get("active") is False:
+        case "train-mode", _ if not is_training(wanted):
             return "model.eval()"
         case "activation", "activation" if settings["function"] == "leaky_relu":
             return f"nn.leaky_relu(x, negative_slope={settings.get('slope', 0.01):g})"

@@ -1,7 +1,7 @@
 """How to write a fix as the attributes of an ONNX node."""
 
 from paritylab.graph import Op
-from paritylab_adapters.eager.wording import norm_with_eps
+from paritylab_adapters.fixing import is_training, norm_with_eps
 
 _FUNCTIONS = {
     "gelu": 'Gelu(approximate="none")',
@@ -18,7 +18,7 @@ def fix(cause: str, wanted: Op, found: Op) -> str | None:
     match cause, wanted.kind:
         case "norm-eps", "norm":
             return norm_with_eps(wanted, "{}Normalization(epsilon={})")
-        case "train-mode", _ if settings.get("running") or settings.get("active") is False:
+        case "train-mode", _ if not is_training(wanted):
             return "model.eval() before the export"
         case "activation", "activation" if settings["function"] in ("leaky_relu", "hard_sigmoid"):
             leaky = settings["function"] == "leaky_relu"

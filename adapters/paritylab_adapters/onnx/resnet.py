@@ -47,9 +47,8 @@ class _Builder:
         op, settings = layer.op, layer.op.settings
         given: dict[str, Any] = {"transB": 1} if op.kind == "dense" else {}
         if op.kind in ("conv", "pool"):
-            window = settings.get("window") or op.weights["weight"].shape[2:]
             given = {
-                "kernel_shape": window,
+                "kernel_shape": op.window,
                 "strides": settings["stride"],
                 "dilations": settings["dilation"],
             }

@@ -1,5 +1,6 @@
 """The built-in ResNets, described once. Each adapter's `resnet.build` makes one from a blueprint."""
 
+import json
 import pickle
 import runpy
 from importlib.util import find_spec
@@ -9,7 +10,7 @@ from paritylab.sides.specs import Setup
 from paritylab.store import Store
 from paritylab_adapters.resnet.blueprint import DEPTHS, Blueprint, describe, input_spec
 from paritylab_adapters.resnet.injections import inject
-from paritylab_adapters.resnet.weights import load_weights, seeded_weights
+from paritylab_adapters.resnet.weights import download, load_weights, seeded_weights
 
 MODELS = tuple(DEPTHS)
 PART = "resnet"
@@ -49,9 +50,6 @@ def class_names(count: int) -> list[str]:
     if (spec := find_spec("torchvision")) and spec.origin:
         listed = runpy.run_path(str(Path(spec.origin).parent / "models" / "_meta.py"))
         return list(listed["_IMAGENET_CATEGORIES"])
-    import json
-
-    from paritylab_adapters.resnet.weights import download
 
     labels = json.loads(download("microsoft/resnet-50", "config.json").read_bytes())["id2label"]
     return [labels[str(index)].partition(",")[0] for index in range(count)]

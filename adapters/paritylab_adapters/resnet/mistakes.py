@@ -10,13 +10,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from paritylab.graph import Op
+from paritylab.inputs.files import IMAGENET_DEVIATION, IMAGENET_MEAN
 from paritylab.ops.activations import FUNCTIONS
 from paritylab_adapters.resnet.blueprint import Layer
 
 Value = str | None
 _LARGEST = 32  # padding, stride or dilation
 _LEARNED = ("conv", "norm", "dense")
-_MEAN, _DEVIATION = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
 
 
 @dataclass(frozen=True)
@@ -46,14 +46,10 @@ def _choice(value: Value, *options: str) -> str:
     return options[options.index(value or options[0])]
 
 
-def _window(op: Op) -> tuple[int, ...]:
-    return tuple(op.settings.get("window") or op.weights["weight"].shape[2:])
-
-
 def _padding(op: Op, value: Value) -> Op:
     if value in (None, "same"):
         # What "same" comes to on an input whose size the stride divides.
-        totals = (max(k - s, 0) for k, s in zip(_window(op), op.settings["stride"]))
+        totals = (max(k - s, 0) for k, s in zip(op.window, op.settings["stride"]))
         return op.with_settings(padding=tuple((n // 2, n - n // 2) for n in totals), same=True)
     before, _, after = str(value).replace("valid", "0").partition(",")
     return op.with_settings(padding=((_count(before, 0, 0), _count(after or before, 0, 0)),) * 2)
@@ -72,7 +68,7 @@ def _stride(op: Op, value: Value) -> Op:
 
 def _dilation(op: Op, value: Value) -> Op:
     rate = _count(value, 2)
-    padding = tuple((rate * (k // 2),) * 2 for k in _window(op))
+    padding = tuple((rate * (k // 2),) * 2 for k in op.window)
     return op.with_settings(dilation=(rate, rate), padding=padding)
 
 
@@ -144,7 +140,10 @@ def _preprocessing(_: Layer, value: Value) -> list[Layer]:
         index = ((None, None, None), (None, None, -1))
         return [Layer("to_bgr", Op("slice", {"index": index}))]
     if value == "unit":  # what is left without ImageNet's mean and deviation
-        return [_constant("deviation", "mul", _DEVIATION), _constant("mean", "add", _MEAN)]
+        return [
+            _constant("deviation", "mul", IMAGENET_DEVIATION),
+            _constant("mean", "add", IMAGENET_MEAN),
+        ]
     return [_constant("rescale", "mul", _number(value, 255))]
 
 

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from paritylab.arrays import Array
-from paritylab.errors import ParityError, listing
+from paritylab.errors import ParityError, first_line, listing
 from paritylab.files import readable
-from paritylab.inputs.files import ARRAY_SUFFIXES, read_arrays
+from paritylab.inputs.files import holds_arrays, read_arrays
 from paritylab.ops import evaluate
 from paritylab.registry import adapters
 from paritylab_adapters.resnet.blueprint import KEYS, Blueprint, Layer, describe, trace_through
@@ -60,7 +60,7 @@ def load_weights(source: str, model: str, classes: int | None) -> dict[str, Arra
     path = (
         download(name[3:], "model.safetensors") if name.startswith("hf:") else readable(Path(name))
     )
-    if path.suffix.lower() in ARRAY_SUFFIXES:
+    if holds_arrays(path):
         found = read_arrays(path)
     else:
         adapters()["torch"].check_installed()
@@ -99,7 +99,7 @@ def download(repository: str, file: str) -> Path:
     try:
         return Path(hf_hub_download(repository, file))
     except Exception as error:  # the client raises its HTTP library's errors as well as its own
-        reason = str(error).strip().splitlines()[0]
+        reason = first_line(error)
         raise ParityError(
             f"Cannot download {file} of hf:{repository}: {reason}\nCheck the name and the network, or give a file."
         ) from None

@@ -16,9 +16,9 @@ from paritylab.arrays import Array, leaves, map_leaves
 from paritylab.graph import LEARNED, Op, Source
 from paritylab.sources import defining_line
 from paritylab.tape import Tape
-from paritylab_adapters.torch.describe import weights
-from paritylab_adapters.torch.describe_tensor import DESCRIBERS
-from paritylab_adapters.torch.tensors import TorchTensors
+from paritylab_adapters.eager.describe import constants_as_weights
+from paritylab_adapters.torch.describe.table import DESCRIBERS, weights
+from paritylab_adapters.torch.tensors import TorchTensors, Weight
 
 _ALIASES = {
     "truediv": "div",
@@ -44,6 +44,10 @@ def _name_of(function: Any) -> str:
 
 def _tensors_in(tree: Any) -> list[Any]:
     return [leaf for leaf in leaves(tree).values() if isinstance(leaf, torch.Tensor)]
+
+
+def _as_weight(thing: Any) -> Any:
+    return Weight(thing) if isinstance(thing, torch.Tensor) else np.asarray(thing)
 
 
 class Capture(TorchFunctionMode):
@@ -106,6 +110,9 @@ class Capture(TorchFunctionMode):
 
     def _is_constant(self, thing: Any) -> bool:
         return isinstance(thing, torch.nn.Parameter) or id(thing) in self.constants
+
+    def _is_fixed(self, thing: Any) -> bool:
+        return not isinstance(thing, torch.Tensor) or self._is_constant(thing)
 
     def _are_constant(self, tensors: Sequence[Any]) -> None:
         self.constants.update({id(tensor): tensor for tensor in tensors})
@@ -181,7 +188,7 @@ class Capture(TorchFunctionMode):
         constant = [tensor for tensor in given if self._is_constant(tensor)]
         varying = [tensor for tensor in given if not self._is_constant(tensor)]
         if described:
-            op, inputs = self._with_constants_as_weights(*described)
+            op, inputs = constants_as_weights(*described, self._is_fixed, _as_weight)
             computed_weights = any(
                 self.tape.key(t) and all(t is not x for x in inputs) for t in varying
             )
@@ -190,22 +197,6 @@ class Capture(TorchFunctionMode):
         return Op(
             "opaque", {"type": name}, weights(**{str(i): t for i, t in enumerate(constant)})
         ), varying
-
-    def _with_constants_as_weights(self, op: Op, inputs: Sequence[Any]) -> tuple[Op, Sequence[Any]]:
-        fixed = [not isinstance(x, torch.Tensor) or self._is_constant(x) for x in inputs]
-        if op.kind == "arithmetic" and any(fixed):
-            operand = inputs[fixed.index(True)]
-            weight = (
-                weights(operand=operand)
-                if isinstance(operand, torch.Tensor)
-                else {"operand": np.asarray(operand)}
-            )
-            return Op(op.kind, {**op.settings, "reverse": fixed[0]}, weight), [inputs[fixed[0]]]
-        if op.kind == "matmul" and fixed[1] and inputs[1].ndim == 2:
-            return Op("dense", {}, weights(weight=inputs[1].T)), inputs[:1]
-        if op.kind == "attention" and fixed[3:] == [True]:
-            return op.with_weights(**weights(mask=inputs[3])), inputs[:3]
-        return op, inputs
 
 
 @cache

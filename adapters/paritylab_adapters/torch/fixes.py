@@ -12,6 +12,7 @@ from paritylab_adapters.fixing import (
     flatten_axes,
     is_plain_norm,
     is_training,
+    layer_fix,
     short,
 )
 
@@ -184,15 +185,6 @@ def _resize(wanted: Op, _: Op) -> str | None:
     return None if grid == "origin" else f'F.interpolate(x, {size}, mode="{mode}", {options})'
 
 
-def _layer(wanted: Op, found: Op) -> str | None:
-    if wanted.kind == "identity":
-        return "Remove this layer from B."
-    if wanted.kind == "softmax":
-        return (code := _axis(wanted, found)) and f"Add {code}"
-    known = wanted.kind in ("norm", "conv", "dense", "pool")
-    return f"Add {_class(wanted)}(...), with A's settings and weights" if known else None
-
-
 _FIXES: dict[str, Writer] = {
     **dict.fromkeys(SLIDING, _sliding),
     "norm-eps": _eps,
@@ -205,7 +197,7 @@ _FIXES: dict[str, Writer] = {
     "weight-order": _order,
     "flatten-order": _flatten,
     "resize": _resize,
-    "missing-layer": _layer,
+    "missing-layer": lambda wanted, _: layer_fix(wanted, _class, _axis),
     "bn-momentum": lambda wanted, _: (
         f"nn.BatchNorm(..., momentum={wanted.settings['momentum']:.6g})"
     ),

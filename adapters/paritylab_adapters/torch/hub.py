@@ -9,8 +9,9 @@ import numpy as np
 import transformers
 from PIL import Image, ImageOps
 
-from paritylab.errors import ParityError
+from paritylab.errors import ParityError, first_line
 from paritylab.sides.base import Feed, InputSpec, Profile
+from paritylab_adapters.eager.side import parameters_of
 from paritylab_adapters.torch.side import TorchSide
 
 _ATTENTIONS = ("eager", "sdpa")
@@ -59,7 +60,7 @@ class HubSide(TorchSide):
             ids = np.asarray(arrays.get("input_ids", [range(4)] * len(arrays[first.name])))
             start = getattr(config, "decoder_start_token_id", None) or 0
             arrays["decoder_input_ids"] = np.insert(ids, 0, start, axis=1)
-        taken = self._parameters()[1]
+        taken = parameters_of(self.signed).names
         return Feed((), {name: np.asarray(x) for name, x in arrays.items() if name in taken})
 
     def forward(self, feed: Feed, *args: Any, **kwargs: Any) -> Any:
@@ -84,7 +85,7 @@ class HubSide(TorchSide):
             first = InputSpec(name, layout=guessed.layout, usual=usual)
         else:
             first = replace(guessed, name=name)
-        if config.is_encoder_decoder and "decoder_input_ids" in self._parameters()[1]:
+        if config.is_encoder_decoder and "decoder_input_ids" in parameters_of(self.signed).names:
             return first, replace(tokens, name="decoder_input_ids")
         return (first,)
 
@@ -94,7 +95,7 @@ class HubSide(TorchSide):
             return loader.from_pretrained(self.repository, trust_remote_code=False)
         except Exception as error:  # transformers passes on the hub client's errors
             raise ParityError(
-                f"{self.repository} has no processor for {wanted}: {_first_line(error)}\n"
+                f"{self.repository} has no processor for {wanted}: {first_line(error)}\n"
                 "Give the input as arrays, with --input FILE.npz."
             ) from None
 
@@ -111,7 +112,7 @@ def load(name: str) -> HubSide:
         )
     except Exception as error:  # transformers passes on the hub client's errors
         raise ParityError(
-            f"Cannot load hf:{repository}: {_first_line(error)}\n"
+            f"Cannot load hf:{repository}: {first_line(error)}\n"
             "Check the ID. For a model that needs its own code, load it in FILE.py:NAME."
         ) from None
     if missing := sorted(found["missing_keys"]):
@@ -152,7 +153,3 @@ def _opened(path: Path) -> Any:
             return ImageOps.exif_transpose(image).convert("RGB")
     except (OSError, Image.DecompressionBombError) as error:
         raise ParityError(f"Cannot read {path} as an image: {error}") from None
-
-
-def _first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0]

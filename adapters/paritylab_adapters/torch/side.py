@@ -1,19 +1,18 @@
 """A torch module, or a function that calls some, as a side."""
 
-import copy
-import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 
-from paritylab.arrays import Array, map_leaves
-from paritylab.errors import ParityError
+from paritylab.arrays import Array
+from paritylab.errors import ParityError, first_line
 from paritylab.layouts import layout_name
 from paritylab.registry import referenced
 from paritylab.sides.base import Feed, InputSpec, Profile, Side
 from paritylab.tape import Tape
+from paritylab_adapters.eager.side import arguments, profile_of
 from paritylab_adapters.torch.capture import Capture
 from paritylab_adapters.torch.reading import to_torch
 from paritylab_adapters.torch.state import untouched
@@ -33,21 +32,16 @@ class TorchSide(Side):
         self.tensors: TorchTensors = TorchTensors()
 
     def profile(self) -> Profile:
-        required, names, _ = self._parameters()
-        first = self.first_input or _guess_input(self.model)
-        specs = [
-            replace(first, name=required[0] if required else ""),
-            *map(InputSpec, required[1:]),
-        ]
-        device = next((str(t.device) for t in self.model.parameters()), "cpu")
-        optional = tuple(name for name in names if name not in required)
-        return Profile("torch", tuple(specs), sees_every_op=True, optional=optional, device=device)
+        profile = profile_of("torch", self.signed, self.first_input or _guess_input(self.model))
+        return replace(
+            profile, device=next((str(t.device) for t in self.model.parameters()), "cpu")
+        )
 
     def move_to(self, device: str) -> None:
         try:
             self.model.to(device)
         except (RuntimeError, AssertionError) as error:
-            reason = str(error).partition("\n")[0]
+            reason = first_line(error)
             raise ParityError(f"Cannot use --device {device}: {reason}. Choose another.") from None
 
     def versions(self) -> dict[str, str]:
@@ -55,46 +49,32 @@ class TorchSide(Side):
 
     def run(self, feed: Feed, tape: Tape) -> None:
         with untouched(self.model), torch.inference_mode(False), torch.no_grad():
-            result = self.forward(feed, tape)
-            # A transformers model returns its main result first, and ports often leave out the rest.
-            extras = list(result)[1:] if hasattr(result, "to_tuple") else []
-            tape.outputs(result, optional=extras)
+            declare_outputs(tape, self.forward(feed, tape))
 
     def forward(self, feed: Feed, tape: Tape) -> Any:
         """Call the model on `feed` with `tape` watching."""
-        _, names, takes_any = self._parameters()
         like = next((t for t in self.model.parameters() if t.is_floating_point()), None)
 
-        def convert(name: str, array: Array) -> Any:
+        def to_tensor(array: Array) -> Any:
             tensor = to_torch(array.copy())
-            if like is not None:
-                tensor = tensor.to(like.device, like.dtype if tensor.is_floating_point() else None)
-            return tape.input(
-                names[int(name)] if name.isdigit() and int(name) < len(names) else name, tensor
-            )
+            if like is None:
+                return tensor
+            return tensor.to(like.device, like.dtype if tensor.is_floating_point() else None)
 
-        fed = feed.map(convert)
-        # A cache that is passed in grows with every run.
-        args, kwargs = map_leaves(
-            lambda _, x: x if isinstance(x, torch.Tensor) else copy.deepcopy(x),
-            (fed.args, fed.kwargs),
-        )
-        if kwargs and not args and len(names) == 1 and not takes_any and names[0] not in kwargs:
-            args, kwargs = (kwargs,), {}
+        args, kwargs = arguments(self.signed, feed, tape, to_tensor)
         self.tensors.in_place = False
         with self.capture(self.model, tape, self.tensors).running():
             return (self.function or self.model)(*args, **kwargs)
 
-    def _parameters(self) -> tuple[list[str], list[str], bool]:
-        """The names of the required and of all parameters, and whether any keyword is taken."""
-        target = self.function or getattr(self.model, "_orig_mod", self.model).forward
-        try:
-            found = list(inspect.signature(target).parameters.values())
-        except ValueError:  # TorchScript
-            return [], [], True
-        named = [p for p in found if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
-        required = [p.name for p in named if p.default is p.empty]
-        return required, [p.name for p in named], len(named) < len(found)
+    @property
+    def signed(self) -> Any:
+        """The function whose parameters name the inputs."""
+        return self.function or getattr(self.model, "_orig_mod", self.model).forward
+
+
+def declare_outputs(tape: Tape, result: Any) -> None:
+    """A transformers model returns its main result first, and ports often leave out the rest."""
+    tape.outputs(result, optional=list(result)[1:] if hasattr(result, "to_tuple") else [])
 
 
 def _guess_input(model: Any) -> InputSpec:

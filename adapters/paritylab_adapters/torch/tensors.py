@@ -70,5 +70,9 @@ class Weight:
     def shape(self) -> Shape:
         return tuple(self.tensor.shape)
 
+    @property
+    def T(self) -> "Weight":
+        return Weight(self.tensor.T)
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.asarray(to_numpy(self.tensor), dtype)

@@ -16,6 +16,7 @@ from paritylab.training.side import TrainingSide, Weight
 from paritylab.training.update_rules import Rule
 from paritylab_adapters.torch import optimizers
 from paritylab_adapters.torch.reading import to_torch
+from paritylab_adapters.torch.side import declare_outputs
 from paritylab_adapters.torch.state import untouched
 from paritylab_adapters.torch.training_graph import TorchGraph, differentiate
 
@@ -36,7 +37,7 @@ class Trainer(TrainingSide):
     def forward(self, feed: Feed, tape: Tape) -> None:
         with _Loaded(self.dice):
             result = self.side.forward(feed, tape)
-        tape.outputs(result, optional=list(result)[1:] if hasattr(result, "to_tuple") else [])
+        declare_outputs(tape, result)
 
     def graph(self) -> TorchGraph:
         return TorchGraph(dict(self.side.model.named_parameters()))

@@ -11,14 +11,17 @@ from paritylab.diagnose.causes.axes import axis
 from paritylab.diagnose.causes.biases import bias
 from paritylab.diagnose.causes.fills import pad_value
 from paritylab.diagnose.causes.flattening import flatten_order
+from paritylab.diagnose.causes.missing_layers import missing_layer
 from paritylab.diagnose.causes.modes import train_mode
 from paritylab.diagnose.causes.norms import norm_eps, norm_formula
 from paritylab.diagnose.causes.other_weights import weights_differ
 from paritylab.diagnose.causes.preprocessing import preprocessing
 from paritylab.diagnose.causes.recurrent import rnn_form
 from paritylab.diagnose.causes.resizing import resize
-from paritylab.diagnose.causes.structure import missing_layer, residual, scale
-from paritylab.diagnose.causes.weights import weight_layout, weight_order
+from paritylab.diagnose.causes.scales import scale
+from paritylab.diagnose.causes.skips import residual
+from paritylab.diagnose.causes.weight_layouts import weight_layout
+from paritylab.diagnose.causes.weight_orders import weight_order
 from paritylab.diagnose.causes.windows import ceil_mode, dilation, padding, stride
 
 Cause = Callable[[Case], Iterator[Guess]]

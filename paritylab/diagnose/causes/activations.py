@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 
 from paritylab.arrays import is_float, sample
-from paritylab.diagnose.case import Case, Guess, Step
+from paritylab.diagnose.case import Case, Guess
 from paritylab.diagnose.fitting import fit, number
-from paritylab.diagnose.steps import NOTHING, inserted, maker, starts
+from paritylab.diagnose.steps import NOTHING, Step, inserted, maker, starts
 from paritylab.graph import Call, Op
 from paritylab.judge.measure import measure
 from paritylab.ops import evaluate

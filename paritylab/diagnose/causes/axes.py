@@ -12,8 +12,9 @@ from paritylab.arrays import Shape
 from paritylab.diagnose.case import Case, Guess
 from paritylab.diagnose.steps import inserted
 from paritylab.graph import Call, Op
+from paritylab.layouts import AXIS_NAMES
 
-_LETTERS = {"N": "batch", "C": "channels", "D": "depth", "H": "height", "W": "width"}
+_LETTERS = {**AXIS_NAMES, "C": "channels"}
 
 
 def _over(layout: str | None, op: Op) -> tuple[object, str]:

@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from functools import partial
 
-from paritylab.diagnose.case import Case, Guess, Step
+from paritylab.diagnose.case import Case, Guess
 from paritylab.diagnose.causes.windows import may_pad_unseen, padding_of
 from paritylab.diagnose.fitting import fit, number
+from paritylab.diagnose.steps import Step
 from paritylab.graph import Call, Op
 
 _MODES = ("reflect", "edge", "symmetric", "wrap")

@@ -7,7 +7,7 @@ import numpy as np
 
 from paritylab.diagnose.case import Case, Guess
 from paritylab.diagnose.fitting import tidy
-from paritylab.diagnose.steps import NOTHING, inserted, is_random, maker
+from paritylab.diagnose.steps import NOTHING, inserted, maker
 from paritylab.graph import Op
 
 _PASSES = "passes every value on, as in inference"
@@ -32,7 +32,7 @@ def train_mode(case: Case) -> Iterator[Guess]:
         visible = theirs is not None and _statistics(theirs) == _statistics(op)
         if "mean" in op.weights and (visible or case.must_guess(call)):
             yield from case.vary("train-mode", call, op, _statistics, visible=visible)
-    if random := [call for call in case.step if is_random(call)]:
+    if random := [call for call in case.step if call.op.is_random]:
         call, calm = random[0], random[0].op.with_settings(active=False)
         clauses = _drops(call.op.settings["rate"]), _PASSES
         step = case.changed(call, calm)

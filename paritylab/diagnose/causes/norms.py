@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from paritylab.diagnose.case import Case, Guess, Step
+from paritylab.diagnose.case import Case, Guess
 from paritylab.diagnose.fitting import fit, number
+from paritylab.diagnose.steps import Step
 from paritylab.graph import Call, Op
 
 _USUAL_EPS = (1e-3, 1e-5, 1e-6, 1e-12)

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from paritylab.arrays import Array, is_float
-from paritylab.diagnose.case import Case, Guess, Step
+from paritylab.diagnose.case import Case, Guess
 from paritylab.diagnose.fitting import EVIDENCE, number, rows, tidy
-from paritylab.diagnose.steps import PRODUCTS, inserted, starts
+from paritylab.diagnose.steps import PRODUCTS, Step, inserted, starts
 from paritylab.graph import Call, Op
-from paritylab.ops import computable
 
 _MOST_CHANNELS = 16
 _SAMPLES = 20_000
@@ -37,10 +36,7 @@ def preprocessing(case: Case) -> Iterator[Guess]:
     if key is None or not case.value(key).ndim:
         return
     layer = next((call for call in case.step if call.op.kind in PRODUCTS), None)
-    shown = (
-        all(computable(call.op) for call in case.their_step) and case.isolation.plan.theirs.wired
-    )
-    if layer and (not case.guessing or (shown and len(case.their_step) <= len(case.step))):
+    if layer and (not case.guessing or (case.shown and len(case.their_step) <= len(case.step))):
         return  # their layer reads the same input as ours
     shape, axis = case.shape(key), case.channel_axis(key)
     if not case.trace.values[key].layout and len(shape) > 2 and shape[1] < shape[-1]:

@@ -1,11 +1,12 @@
-"""Read their weights in our terms."""
+"""Read their weights in our terms, and try rearrangements of ours against them."""
 
 import math
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from paritylab.arrays import Array
-from paritylab.diagnose.case import Case
+from paritylab.arrays import Array, sample
+from paritylab.diagnose.case import Case, Guess
 from paritylab.diagnose.steps import PRODUCTS
 from paritylab.graph import Call, Op
 from paritylab.ops import computable
@@ -68,3 +69,52 @@ def _flattening(case: Case, ours: Call, theirs: Call) -> Array | None:
         if case.alike(x, y[:, columns]) and not case.alike(x, y):
             return columns
     return None
+
+
+Rearrangement = tuple[
+    str, str, Weights
+]  # a short name, what is wrong with them, and the changed weights
+_UNDO = {
+    "flipped": "Flip B's kernel back.",
+    "axes swapped": "Swap those axes of B's kernel back.",
+    "transposed": "Transpose B's matrix.",
+    "reshaped": "Transpose the weights for B; do not reshape them.",
+}
+
+
+def rearrangements(
+    case: Case, cause: str, call: Call, options: Iterable[Rearrangement]
+) -> Iterator[Guess]:
+    """Where their weights can be read, only an option that matches them is worth running."""
+    ours, theirs = weights_of(call.op), their_weights(case, call)
+
+    def same(weights: Weights, others: Weights) -> bool:
+        # Biases may be summed or split, so the result will judge those.
+        compared = [role for role in weights if call.op.kind == "norm" or "bias" not in role]
+        return all(
+            role in others
+            and weights[role].shape == others[role].shape
+            and case.alike(sample(weights[role]), sample(others[role]))
+            for role in compared
+        )
+
+    if same(ours, theirs) if theirs is not None else not case.guessing:
+        return
+    for name, wrong, weights in options:
+        if not same(weights, ours) and (theirs is None or same(weights, theirs)):
+            step = case.changed(call, call.op.with_weights(**weights))
+            # Which side's order is the odd one cannot be known, so A's is taken as right.
+            values, clauses = ("as in A", name), ("has the weights in order", f"has {wrong}")
+            if not case.isolation.plan.ours_is_a:
+                values, clauses = values[::-1], clauses[::-1]
+            fix = _UNDO.get(name, f"Load B's weights as A has them: now it has {wrong}.")
+            yield Guess(cause, call, step, values, clauses, theirs is not None, fix=(fix, fix))
+
+
+def may_be_rearranged(case: Case, call: Call) -> bool:
+    """A cheap test that spares rearranging large weights: no order changes a sum of squares."""
+    theirs = their_weights(case, call)
+    if theirs is None or "weight" not in theirs or call.op.kind == "norm":
+        return True
+    flat = (np.asarray(w["weight"], np.float32).ravel("K") for w in (call.op.weights, theirs))
+    return math.isclose(*(float(x @ x) for x in flat), rel_tol=max(1e-4, 4 * case.link.unit))

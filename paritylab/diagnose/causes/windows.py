@@ -7,16 +7,13 @@ from typing import Any
 from paritylab.arrays import Shape
 from paritylab.diagnose.case import Case, Describe, Guess
 from paritylab.graph import Call, Op
+from paritylab.layouts import spatial_sizes
 from paritylab.ops import computable
 from paritylab.ops.spatial import same_padding
 
 SLIDING = ("conv", "conv_transpose", "pool")
 Padding = tuple[tuple[int, int], ...]
 _LARGEST = 8  # stride, dilation, window or padding that is guessed
-
-
-def window_of(op: Op) -> Shape:
-    return tuple(op.settings.get("window") or op.weights["weight"].shape[2:])
 
 
 def padding_of(op: Op) -> Padding:
@@ -29,12 +26,8 @@ def may_pad_unseen(case: Case, call: Call) -> bool:
     return case.must_guess(call) or (case.guessing and unseen)
 
 
-def _sizes(shape: Shape, op: Op) -> Shape:
-    return shape[1:-1] if op.settings.get("channels_last") else shape[2:]
-
-
 def _spans(op: Op) -> list[int]:
-    return [(k - 1) * d + 1 for k, d in zip(window_of(op), op.settings["dilation"])]
+    return [(k - 1) * d + 1 for k, d in zip(op.window, op.settings["dilation"])]
 
 
 def _output_sizes(op: Op, sizes: Shape) -> Shape:
@@ -53,9 +46,9 @@ def _output_sizes(op: Op, sizes: Shape) -> Shape:
 
 def _sized(case: Case, call: Call, options: Iterable[Op]) -> Iterator[Op]:
     """The options that give their shape, which spares running the others."""
-    sizes = _sizes(case.shape(call.inputs[0]), call.op)
+    sizes = spatial_sizes(case.shape(call.inputs[0]), call.op)
     now = _output_sizes(call.op, sizes)
-    if _sizes(case.ours.shape, call.op) != now:  # a later call hides the shape
+    if spatial_sizes(case.ours.shape, call.op) != now:  # a later call hides the shape
         return iter(options)
     # Without declared layouts their axes may be in any order.
     others = list(case.ours.shape)
@@ -72,8 +65,8 @@ def _usual_paddings(case: Case, call: Call, op: Op) -> dict[str, Padding]:
         totals = [max(span - step, 0) for span, step in zip(spans, stride)]
         same = tuple((total // 2, total - total // 2) for total in totals)
     else:
-        sizes = _sizes(case.shape(call.inputs[0]), call.op)
-        same = same_padding(sizes, window_of(op), stride, op.settings["dilation"])
+        sizes = spatial_sizes(case.shape(call.inputs[0]), call.op)
+        same = same_padding(sizes, op.window, stride, op.settings["dilation"])
     return {
         "same": same,
         "symmetric": tuple(((span - 1) // 2,) * 2 for span in spans),
@@ -127,9 +120,9 @@ def stride(case: Case) -> Iterator[Guess]:
     yield from _geometry(case, "stride", "stride", _setting("stride", "has stride"))
     yield from _geometry(case, "stride", "window", _setting("window", "has a window of"), ["pool"])
     for call in case.calls("pool"):  # a pool's stride is its window unless it is given
-        theirs, rank = case.counterpart(call), len(window_of(call.op))
+        theirs, rank = case.counterpart(call), len(call.op.window)
         guesses = [(n,) * rank for n in range(1, _LARGEST + 1)] if case.must_guess(call) else []
-        declared = [window_of(theirs)] if theirs and _tiles(theirs) else []
+        declared = [theirs.window] if theirs and _tiles(theirs) else []
         options = (call.op.with_settings(window=n, stride=n) for n in declared or guesses)
         for op in _sized(case, call, options) if _tiles(call.op) else ():
             describe = _setting("window", "has a window and a stride of")
@@ -137,13 +130,13 @@ def stride(case: Case) -> Iterator[Guess]:
 
 
 def _tiles(op: Op) -> bool:
-    return window_of(op) == tuple(op.settings["stride"])
+    return op.window == tuple(op.settings["stride"])
 
 
 def ceil_mode(case: Case) -> Iterator[Guess]:
     """A framework without the setting rounds up by padding the end alone, so sizes decide."""
     for call in case.calls("pool") if case.ours.shape != case.theirs.shape else ():
-        sizes = _sizes(case.shape(call.inputs[0]), call.op)
+        sizes = spatial_sizes(case.shape(call.inputs[0]), call.op)
         even = tuple((before, before) for before, _ in padding_of(call.op))
         down, up = (call.op.with_settings(padding=even, ceil=ceil) for ceil in (False, True))
         now = _output_sizes(call.op, sizes)

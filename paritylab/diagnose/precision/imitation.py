@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 
 from paritylab.arrays import Array
-from paritylab.diagnose.case import Case, Rewrite, Step
+from paritylab.diagnose.case import Case, Rewrite
 from paritylab.diagnose.precision.arithmetic import ARITHMETICS, HALVES, Arithmetic
+from paritylab.diagnose.steps import Step
 from paritylab.graph import Call, Op
 from paritylab.judge.budget import HALF, SINGLE, Budget, allowance, jitter
 from paritylab.judge.measure import Gap, measure

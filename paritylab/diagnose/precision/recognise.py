@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from paritylab.arrays import Array
-from paritylab.diagnose.case import Case, Step
+from paritylab.diagnose.case import Case
 from paritylab.diagnose.precision.arithmetic import HALVES, cast, has_many_weights
 from paritylab.diagnose.precision.halves import in_their_half
 from paritylab.diagnose.precision.imitation import ImitatedCase, imitated, is_noise_sized
+from paritylab.diagnose.steps import Step
 from paritylab.graph import Call
 from paritylab.judge.budget import Budget
 

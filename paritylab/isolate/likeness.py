@@ -8,7 +8,7 @@ import itertools
 
 import numpy as np
 
-from paritylab.align.targets import Target
+from paritylab.align.pairing import Target
 from paritylab.align.views import views
 from paritylab.arrays import is_float, sample
 from paritylab.graph import Trace, Value
@@ -66,5 +66,5 @@ def _distance(isolation: Isolation, key: str, other: Value) -> float:
         return np.inf
     ours, theirs = sample(np.asarray(isolation.seen[key])), np.asarray(other.data)
     options = views(other, isolation.plan.ours.values[key])[:4]
-    moved = (theirs.reshape(view.before).transpose(view.order) for view in options)
-    return min((measure(ours, sample(each)).error for each in moved), default=np.inf)
+    errors = (measure(ours, sample(view.turned(theirs))).error for view in options)
+    return min(errors, default=np.inf)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from paritylab.arrays import Array
-from paritylab.diagnose.causes.attention_forms import Form, Projections, attend
+from paritylab.diagnose.attention.forms import Form, Projections, attend
 from paritylab.judge.budget import HALF, Budget, jitter
 from paritylab.judge.measure import measure
 

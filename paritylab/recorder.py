@@ -8,10 +8,11 @@ from paritylab.errors import ParityError
 from paritylab.files import check_output
 from paritylab.graph import Trace
 from paritylab.options import Options
-from paritylab.ranks import own_path
 from paritylab.recording import first_input, hosting
+from paritylab.resolving import parse_side
 from paritylab.sides.hosts import Host
-from paritylab.sides.specs import Setup, parse_side
+from paritylab.sides.specs import Setup
+from paritylab.traces.places import own_path
 from paritylab.traces.writer import SHARD_BYTES, write_trace
 
 

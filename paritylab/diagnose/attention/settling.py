@@ -14,23 +14,23 @@ from typing import cast
 import numpy as np
 
 from paritylab.arrays import Array, is_float
-from paritylab.diagnose.causes.attention_forms import Form, Projections
-from paritylab.diagnose.causes.attention_search import Observation, identify, nearest, reconciled
-from paritylab.diagnose.causes.attention_sites import (
+from paritylab.diagnose.attention.forms import Form, Projections
+from paritylab.diagnose.attention.search import Observation, identify, nearest, reconciled
+from paritylab.diagnose.attention.sites import (
     Layout,
     Site,
     downstream,
     find_sites,
     last_mixing,
 )
-from paritylab.diagnose.causes.attention_words import describe
-from paritylab.diagnose.findings import oriented
+from paritylab.diagnose.attention.words import describe
+from paritylab.diagnose.steps import run
 from paritylab.errors import RunError
+from paritylab.findings import Finding
 from paritylab.graph import Call, Trace
-from paritylab.isolate.links import Isolation, Link
+from paritylab.isolate.links import Isolation, Link, oriented
 from paritylab.judge.budget import Budget
-from paritylab.ops import computable, evaluate
-from paritylab.report.model import Finding
+from paritylab.ops import computable
 from paritylab.sides.base import Side, Stop
 from paritylab.sides.hosts import Host
 
@@ -196,14 +196,11 @@ def _tail(isolation: Isolation, site: Site, layout: Layout, end: Link) -> Callab
     fixed = {k: isolation.passed_on(k) for call in calls for k in call.inputs if k not in changed}
     shape = isolation.plan.ours.values[site.context].shape
 
-    def run(context: Array) -> Array:
-        values = {**fixed, site.context: layout.write(context, shape)}
-        for call in calls:
-            values.update(zip(call.outputs, evaluate(call.op, [values[k] for k in call.inputs])))
-        result = values[end.key]
+    def tail(context: Array) -> Array:
+        result = run(calls, {**fixed, site.context: layout.write(context, shape)})[end.key]
         return layout.read(result, result.size // (context.size // site.width))
 
-    return run
+    return tail
 
 
 def _worded(isolation: Isolation, site: Site, solved: _Solved, link: Link) -> Finding | None:

@@ -7,9 +7,13 @@ import numpy as np
 
 from paritylab.arrays import Array, Shape
 from paritylab.graph import Op
-from paritylab_adapters.keras.describe import Keywords, activation, describer_for, describes, read
+from paritylab_adapters.keras.describe.table import (
+    Keywords,
+    describes,
+    read,
+)
+from paritylab_adapters.keras.describe.tensor import activation
 
-__all__ = ["describer_for", "is_recurrent"]
 _CELLS = {"LSTMCell": "lstm", "GRUCell": "gru", "SimpleRNNCell": "simple"}
 
 

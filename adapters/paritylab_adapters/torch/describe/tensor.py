@@ -1,4 +1,4 @@
-"""Describe torch's elementwise functions and tensor methods. See `describe` for the form."""
+"""Describe torch's elementwise functions and tensor methods."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,9 +7,10 @@ import numpy as np
 import torch
 
 from paritylab.graph import Op
-from paritylab_adapters.torch.describe import DESCRIBERS, Described, Describer, describes, weights
+from paritylab_adapters.eager import describe as shared
+from paritylab_adapters.eager.describe import Described, Describer
+from paritylab_adapters.torch.describe.table import DESCRIBERS, describes, weights
 
-__all__ = ["DESCRIBERS"]
 _PLAIN = (
     "abs cos erf exp log mish neg relu relu6 rsqrt selu sigmoid silu sin softsign sqrt square tanh"
 )
@@ -19,12 +20,9 @@ _FUNCTIONS = {name: name for name in _PLAIN.split()} | {
 }
 
 
-def _activation(x: Any, function: str, **parameters: Any) -> Described:
-    return Op("activation", {"function": function, **parameters}), [x]
-
-
-def _plain(function: str) -> Describer:
-    return lambda out, input, inplace=False: _activation(input, function)
+def _activation(function: str, *names: str, **defaults: float) -> Describer:
+    describe = shared.activation(function, *names, **defaults)
+    return lambda out, input, *given, **named: describe(out, input, *given, **named)
 
 
 @describes("hardtanh")
@@ -36,35 +34,18 @@ def _hardtanh(
 
 @describes("clamp", "clip", "clamp_min")
 def _clamp(out: Any, input: Any, min: Any = None, max: Any = None) -> Described:
-    if isinstance(min, torch.Tensor) or isinstance(max, torch.Tensor):
-        return None
-    named = {(0, 6): "relu6", (0, None): "relu"}.get((min, max))
-    return _activation(input, named) if named else _activation(input, "clip", low=min, high=max)
+    is_fixed = not (isinstance(min, torch.Tensor) or isinstance(max, torch.Tensor))
+    return shared.clip(out, input, min, max) if is_fixed else None
 
 
 @describes("gelu")
 def _gelu(out: Any, input: Any, approximate: str = "none") -> Described:
-    return _activation(input, "gelu_tanh" if approximate == "tanh" else "gelu")
-
-
-@describes("leaky_relu")
-def _leaky_relu(out: Any, input: Any, negative_slope: float = 0.01, **_: Any) -> Described:
-    return _activation(input, "leaky_relu", slope=negative_slope)
-
-
-@describes("elu")
-def _elu(out: Any, input: Any, alpha: float = 1.0, **_: Any) -> Described:
-    return _activation(input, "elu", alpha=alpha)
-
-
-@describes("celu")
-def _celu(out: Any, input: Any, alpha: float = 1.0, **_: Any) -> Described:
-    return _activation(input, "celu", alpha=alpha)
+    return _activation("gelu_tanh" if approximate == "tanh" else "gelu")(out, input)
 
 
 @describes("softplus")
 def _softplus(out: Any, input: Any, beta: float = 1, threshold: float = 20) -> Described:
-    return _activation(input, "softplus") if beta == 1 else None
+    return _activation("softplus")(out, input) if beta == 1 else None
 
 
 @describes("prelu")
@@ -83,10 +64,7 @@ def _softmax(log: bool) -> Describer:
 
 def _arithmetic(function: str, reverse: bool = False) -> Describer:
     def describe(out: Any, input: Any, other: Any) -> Described:
-        return Op("arithmetic", {"function": function}), [other, input] if reverse else [
-            input,
-            other,
-        ]
+        return Op("arithmetic", {"function": function}), [input, other][:: -1 if reverse else 1]
 
     return describe
 
@@ -146,7 +124,7 @@ def _identity(out: Any, input: Any, *_: Any, **__: Any) -> Described:
 @describes("permute")
 def _permute(out: Any, input: Any, *order: Any, dims: Any = None) -> Described:
     axes = dims or (order[0] if isinstance(order[0], Sequence) else order)
-    return Op("transpose", {"order": tuple(axis % input.ndim for axis in axes)}), [input]
+    return shared.transpose(input, axes)
 
 
 @describes("transpose", "swapaxes", "t", "mT")
@@ -158,33 +136,17 @@ def _transpose(out: Any, input: Any, dim0: int = -2, dim1: int = -1) -> Describe
 
 @describes("getitem")
 def _index(out: Any, input: Any, index: Any) -> Described:
-    entries = list(index) if isinstance(index, tuple) else [index]
-    if not all(entry is None or entry is ... or type(entry) in (int, slice) for entry in entries):
-        return None
-    if ... in entries:
-        at, named = entries.index(...), sum(type(entry) in (int, slice) for entry in entries)
-        entries[at : at + 1] = [slice(None)] * (input.ndim - named)
-    plain = [
-        tuple(None if n is None else int(n) for n in (e.start, e.stop, e.step))
-        if isinstance(e, slice)
-        else e
-        for e in entries
-    ]
-    return Op("slice", {"index": tuple(plain)}), [input]
+    return None if hasattr(index, "dtype") else shared.index(out, input, index)
 
 
 @describes("split", "chunk")
 def _split(out: Any, input: Any, _: Any = None, dim: int = 0, **__: Any) -> Described:
-    return Op(
-        "split", {"axis": dim % input.ndim, "sizes": tuple(part.shape[dim] for part in out)}
-    ), [input]
+    return shared.split(out, input, axis=dim)
 
 
 @describes("cat", "concat", "concatenate")
 def _concat(out: Any, tensors: Any, dim: int = 0, axis: int = 0) -> Described:
-    return Op("concat", {"axis": (dim or axis) % out.ndim}), [
-        t for t in tensors if t.ndim == out.ndim
-    ]
+    return shared.concat(out, [t for t in tensors if t.ndim == out.ndim], dim or axis)
 
 
 @describes("pad")
@@ -197,7 +159,7 @@ def _pad(
     return Op("pad", {"padding": padding, "mode": mode, "value": float(value or 0)}), [input]
 
 
-DESCRIBERS |= {name: _plain(function) for name, function in _FUNCTIONS.items()}
+DESCRIBERS |= {name: _activation(function) for name, function in _FUNCTIONS.items()}
 DESCRIBERS |= {
     name: _arithmetic(name) for name in ("add", "sub", "mul", "div", "pow", "maximum", "minimum")
 }
@@ -205,6 +167,9 @@ DESCRIBERS |= {
     f"r{name}": _arithmetic(name, reverse=True) for name in ("add", "sub", "mul", "div", "pow")
 }
 DESCRIBERS |= {
+    "leaky_relu": _activation("leaky_relu", "negative_slope", slope=0.01),
+    "elu": _activation("elu", "alpha", alpha=1.0),
+    "celu": _activation("celu", "alpha", alpha=1.0),
     "softmax": _softmax(log=False),
     "log_softmax": _softmax(log=True),
     "mean": _reduce("mean"),

@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from paritylab.diagnose.causes.attention_forms import Form
-from paritylab.diagnose.causes.attention_search import differences
+from paritylab.diagnose.attention.forms import Form
+from paritylab.diagnose.attention.search import differences
 
 
 class Difference(NamedTuple):

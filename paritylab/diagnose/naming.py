@@ -2,22 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TypeVar
 
 from paritylab.diagnose.case import Case, Guess
 from paritylab.diagnose.search import Proof
 from paritylab.diagnose.steps import PRODUCTS, maker, starts
+from paritylab.findings import Finding
 from paritylab.graph import LEARNED, Call, Op, Trace
-from paritylab.isolate.links import Isolation, Link, Plan
+from paritylab.isolate.links import Isolation, Link, Plan, oriented
 from paritylab.registry import adapters
-from paritylab.report.model import Finding
-
-T = TypeVar("T")
-
-
-def oriented(plan: Plan, ours: T, theirs: T) -> tuple[T, T]:
-    """A's and then B's."""
-    return (ours, theirs) if plan.ours_is_a else (theirs, ours)
 
 
 def main_call(trace: Trace, step: Sequence[Call], end: str) -> Call:

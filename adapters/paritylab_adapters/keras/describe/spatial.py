@@ -1,0 +1,151 @@
+"""Describe Keras's convolutions, pools, padding and resizing."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from paritylab.arrays import Array, Shape
+from paritylab.graph import Op
+from paritylab.ops.spatial import same_padding
+from paritylab_adapters.keras.describe.table import Keywords, describes, read, vectors
+
+
+def channels_last(layer: Any) -> bool:
+    return getattr(layer, "data_format", None) != "channels_first"
+
+
+def _sizes(layer: Any, shape: Shape) -> Shape:
+    return shape[1:-1] if channels_last(layer) else shape[2:]
+
+
+def _sliding(layer: Any, shape: Shape, window: Sequence[int]) -> dict[str, Any]:
+    stride, dilation = (
+        tuple(layer.strides),
+        tuple(getattr(layer, "dilation_rate", (1,) * len(window))),
+    )
+    padding = {
+        "same": same_padding(_sizes(layer, shape), window, stride, dilation),
+        "valid": ((0, 0),) * len(window),
+        "causal": (((window[0] - 1) * dilation[0], 0),),
+    }[layer.padding]
+    settings = {"stride": stride, "dilation": dilation, "padding": padding}
+    return settings | {"channels_last": channels_last(layer), "same": layer.padding == "same"}
+
+
+def _filters(kernel: Any) -> Array:
+    """[*window, a, b] as [b, a, *window]."""
+    return np.moveaxis(read(kernel), (-1, -2), (0, 1))
+
+
+@describes("BaseConv")
+def _conv(layer: Any, shape: Shape, _: Keywords) -> Op:
+    settings = _sliding(layer, shape, layer.kernel_size) | {"groups": layer.groups}
+    return Op("conv", settings, {"weight": _filters(layer.kernel), **vectors(bias=layer.bias)})
+
+
+def depthwise(layer: Any, shape: Shape, kernel: Any, bias: Any = None) -> Op:
+    *window, channels, _ = kernel.shape
+    weight = _filters(read(kernel).reshape(*window, 1, -1))
+    return Op(
+        "conv",
+        _sliding(layer, shape, window) | {"groups": channels},
+        {"weight": weight, **vectors(bias=bias)},
+    )
+
+
+@describes("BaseDepthwiseConv")
+def _depthwise(layer: Any, shape: Shape, _: Keywords) -> Op:
+    return depthwise(layer, shape, layer.kernel, layer.bias)
+
+
+def pointwise(layer: Any) -> Op:
+    """The second half of a separable convolution."""
+    ones = (1,) * layer.rank
+    settings = {
+        "stride": ones,
+        "dilation": ones,
+        "padding": ((0, 0),) * layer.rank,
+        "channels_last": channels_last(layer),
+    }
+    return Op(
+        "conv", settings, {"weight": _filters(layer.pointwise_kernel), **vectors(bias=layer.bias)}
+    )
+
+
+@describes("BaseConvTranspose")
+def _conv_transpose(layer: Any, shape: Shape, _: Keywords) -> Op:
+    cuts = []
+    extras = layer.output_padding or [None] * layer.rank
+    for k, stride, dilation, extra in zip(
+        layer.kernel_size, layer.strides, layer.dilation_rate, extras
+    ):
+        span = (k - 1) * dilation + 1
+        if layer.padding == "valid":
+            cuts.append((0, -(max(stride - span, 0) if extra is None else extra)))
+        else:
+            total = span - stride if extra is None else span - span % 2 - extra
+            cuts.append((max(total // 2, 0), total - max(total // 2, 0)))
+    settings = _sliding(layer, shape, layer.kernel_size) | {"padding": tuple(cuts)}
+    return Op(
+        "conv_transpose", settings, {"weight": _filters(layer.kernel), **vectors(bias=layer.bias)}
+    )
+
+
+@describes("BasePooling")
+def _pool(layer: Any, shape: Shape, _: Keywords) -> Op:
+    function = "max" if layer.pool_mode == "max" else "mean"
+    return Op(
+        "pool",
+        {
+            "function": function,
+            "window": tuple(layer.pool_size),
+            **_sliding(layer, shape, layer.pool_size),
+        },
+    )
+
+
+@describes("BaseGlobalPooling")
+def _global_pool(layer: Any, shape: Shape, keywords: Keywords) -> Op | None:
+    axes = tuple(range(1, len(shape) - 1) if channels_last(layer) else range(2, len(shape)))
+    function = "max" if "Max" in type(layer).__name__ else "mean"
+    op = Op("reduce", {"function": function, "axes": axes, "keepdims": layer.keepdims})
+    return op if keywords.get("mask") is None else None
+
+
+@describes("UpSampling1D", "UpSampling2D", "UpSampling3D", "Resizing")
+def _resize(layer: Any, shape: Shape, _: Keywords) -> Op | None:
+    kernel = {"nearest": "nearest", "bilinear": "linear", "bicubic": "cubic"}.get(
+        getattr(layer, "interpolation", "nearest")
+    )
+    if (
+        not kernel
+        or getattr(layer, "crop_to_aspect_ratio", False)
+        or getattr(layer, "pad_to_aspect_ratio", False)
+    ):
+        return None
+    size = (
+        np.multiply(_sizes(layer, shape), layer.size).tolist()
+        if hasattr(layer, "size")
+        else (layer.height, layer.width)
+    )
+    settings = {"size": tuple(size), "kernel": kernel, "grid": "half_pixel", "cubic": -0.5}
+    return Op(
+        "resize",
+        settings
+        | {"antialias": getattr(layer, "antialias", False), "channels_last": channels_last(layer)},
+    )
+
+
+@describes(*(f"{name}{rank}D" for name in ("ZeroPadding", "Cropping") for rank in (1, 2, 3)))
+def _padding(layer: Any, *_: Any) -> Op:
+    widths = np.negative(layer.cropping) if hasattr(layer, "cropping") else np.array(layer.padding)
+    pairs = list(map(tuple, widths.reshape(-1, 2).tolist()))
+    pairs.insert(len(pairs) if channels_last(layer) else 0, (0, 0))
+    return Op("pad", {"padding": ((0, 0), *pairs)})
+
+
+@describes("Flatten")
+def _flatten(layer: Any, shape: Shape, _: Keywords) -> Op | None:
+    return Op("reshape", {"shape": (-1, math.prod(shape[1:]))}) if channels_last(layer) else None

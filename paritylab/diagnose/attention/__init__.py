@@ -1,0 +1,1 @@
+"""Mistakes inside an attention: its scale, masks, rotations and heads."""

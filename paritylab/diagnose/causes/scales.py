@@ -1,0 +1,74 @@
+"""One constant factor on a whole tensor."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from paritylab.arrays import is_float
+from paritylab.diagnose.case import Case, Guess
+from paritylab.diagnose.fitting import fit, number, tidy
+from paritylab.diagnose.steps import Step, inserted, maker, starts
+from paritylab.graph import LEARNED, Call, Op
+
+
+def times(factor: float) -> Op:
+    return Op("arithmetic", {"function": "mul"}, {"operand": np.array(factor)})
+
+
+def _factor(op: Op) -> float | None:
+    """What an op multiplies by, if that is all it does."""
+    operand, function = op.weights.get("operand"), op.settings.get("function")
+    if op.kind != "arithmetic" or operand is None or math.prod(operand.shape) != 1:
+        return None
+    value = float(np.asarray(operand).item())
+    divides = function == "div" and not op.settings.get("reverse") and value
+    return (
+        tidy(value if function == "mul" else 1 / value, 0.0)[0]
+        if function == "mul" or divides
+        else None
+    )
+
+
+def _scaled(call: Call, step: Step, ours: float, theirs: float, **marks: bool) -> Guess:
+    first, second = (
+        f"multiplies by {number(f)}" if f != 1 else "applies no factor" for f in (ours, theirs)
+    )
+    fixes = (
+        f"Multiply B's result here by {number(a / b)}." for a, b in ((theirs, ours), (ours, theirs))
+    )
+    return Guess(
+        "scale", call, step, (ours, theirs), (first, second), ops=(times(ours), times(theirs)),
+        fix=(next(fixes), next(fixes)), **marks,
+    )  # fmt: skip
+
+
+def scale(case: Case) -> Iterator[Guess]:
+    ours = [(call, f) for call in case.calls("arithmetic") if (f := _factor(call.op))]
+    theirs = [f for call in case.their_step if (f := _factor(call.op))]
+    for call, factor in ours:
+        for other in theirs if len(theirs) >= len(ours) else [1.0] * case.shown:
+            if other != factor:
+                yield _scaled(call, case.changed(call, times(other)), factor, other, visible=True)
+    if not case.guessing:
+        return
+    for call, factor in ours:
+        for value, loose in fit(case, partial(_as_factor, case, call), factor, 2 * factor):
+            if value:
+                yield _scaled(call, case.changed(call, times(value)), factor, value, loose=loose)
+    inner = (call.outputs[0] for call in case.calls(*LEARNED))
+    unseen = [] if case.shown else [*starts(case.step)[:2], *inner]
+    for key in dict.fromkeys([case.key, *unseen]):
+        build = partial(_with_factor, case, key)
+        for value, loose in fit(case, build, 1.0, 1.1) if is_float(case.value(key).dtype) else ():
+            if value:
+                yield _scaled(maker(case.trace, key), build(value), 1.0, value, loose=loose)
+
+
+def _as_factor(case: Case, call: Call, factor: float) -> Step:
+    return case.changed(call, times(factor))
+
+
+def _with_factor(case: Case, key: str, factor: float) -> Step:
+    return inserted(case.step, key, times(factor))

@@ -101,6 +101,12 @@ def sample(array: Array) -> Array:
     return array.reshape(-1)[::step].copy() if array.flags.c_contiguous else array.flat[::step]
 
 
+def rows(array: Array, axes: Sequence[int]) -> Array:
+    """[elements along `axes`, everything else], in float64."""
+    moved = np.moveaxis(array, axes, range(len(axes)))
+    return moved.reshape(math.prod(moved.shape[: len(axes)]), -1).astype(np.float64)
+
+
 def finite_peak(*arrays: Array) -> float:
     """The largest magnitude that is not NaN or infinite."""
     wide = (np.abs(array.astype(np.float64)) for array in arrays)

@@ -128,6 +128,8 @@ def main() -> int:
     )
     print(table(marks, "cause", PLANTERS, _FAULTS[:2] + _CAUSES))
     print(table(marks, "size", ["small", "no effect"], (*_FAULTS[:2], "causes wrong")))
+    dead = marks.counts["paritylab", "rightly inconclusive"]
+    print(f"Correct pairs with an all-zero layer, rightly called inconclusive: {dead}.")
     missed = missed_targets(marks)
     print(f"Missed: {'; '.join(missed)}." if missed else "Every target is met.")
     return int(bool(missed))

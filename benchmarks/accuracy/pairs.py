@@ -11,7 +11,7 @@ import torch
 
 from benchmarks.accuracy import generate
 from benchmarks.accuracy.description import INPUT, Array, Inexpressible, Layer, Model, pick
-from benchmarks.accuracy.faults import LINEAR, PLANTERS, Mistake
+from benchmarks.accuracy.faults import PLANTERS, Mistake
 from benchmarks.accuracy.keras_port import KerasPort
 from benchmarks.accuracy.port import Port
 from benchmarks.accuracy.torch_port import TorchPort
@@ -27,7 +27,7 @@ FAMILIES = {
 }
 ROTATION = (*FAMILIES, "convolutional", "convolutional")
 _TRAINING_ONLY = ("bn-momentum", "gradient", "loss", "optimizer")
-_BLIND = ("norm", "softmax", "attention", "mean")
+_BLIND = ("norm", "softmax", "attention", "mean", "global_pool")
 _FAULTY_PAIRS = 2
 _ROUNDOFF = {"float32": 2.0**-24, "float16": 2.0**-11, "bfloat16": 2.0**-8}
 # What a framework raises for a model whose shapes no longer fit together.
@@ -183,28 +183,42 @@ def _size(pair: Pair, correct: Side, faulty: Side, layer: Layer, cause: str) -> 
     other = pair.a if correct is pair.b else pair.b
     twin = right if layer.key in pair.reshaped else other.model.layers[layer.key]
     noise = distance(other.port.alone(twin, correct.values), correct.values[layer.key])
+    noise = max(noise, _roundoff(pair))
     # An earlier fault can take away what this one needs in order to show, so both inputs count.
-    moved = min(_moved(port, correct.model, right, layer, s.values) for s in (correct, faulty))
-    return moved / max(noise, _roundoff(pair))
+    return min(
+        _moved(port, correct.model, right, layer, s.values, noise) for s in (correct, faulty)
+    )
 
 
-def _moved(port: Port, model: Model, right: Layer, wrong: Layer, values: Values) -> float:
+def _moved(
+    port: Port, model: Model, right: Layer, wrong: Layer, values: Values, noise: float
+) -> float:
+    """In multiples of the noise."""
     try:
         expected, actual = port.alone(right, values), port.alone(wrong, values)
     except _MISFITS:
         return math.inf
-    moved = distance(actual, expected)
-    # A norm, a softmax or a mean can undo a difference exactly, and then there is no fault.
-    key, outputs = right.key, [actual, expected]
+    moved = last = distance(actual, expected)
+    # A norm, a softmax or a mean can undo a difference exactly, and then there is no fault. What
+    # is left there is set against what the same layers make of mere noise.
+    shaken = expected * (1 + noise * np.random.default_rng(0).normal(size=expected.shape))
+    key, outputs = right.key, [actual, expected, shaken.astype(np.float32)]
     while math.isfinite(moved) and (reader := model.sole_reader(key)):
-        blind = reader.kind in _BLIND and reader["form"] != "batch"
-        if not blind and (reader.kind not in LINEAR or reader["activation"]):
-            break
         outputs = [port.alone(reader, {**values, key: x}) for x in outputs]
-        if blind and (left := distance(*outputs)) < moved / 100:
-            return left
-        key = reader.key
-    return moved
+        left, blind = distance(*outputs[:2]), reader.kind in _BLIND and reader["form"] != "batch"
+        if blind and left < last / 100:
+            return left / max(noise, distance(outputs[2], outputs[1]))
+        key, last = reader.key, left
+    return moved / noise
+
+
+def has_dead_layer(pair: Pair) -> bool:
+    """Whether a layer of A is all zero, in the mode in which the pair is compared."""
+    port, model, values = pair.a.port, pair.a.model, pair.a.values
+    if pair.family == "training":
+        norms = (layer for layer in model.layers.values() if layer["form"] == "batch")
+        values = TorchPort(port.seed).run(model.changed(*(n.set(training=True) for n in norms)))
+    return not all(value.any() for value in values.values())
 
 
 def runnable(side: Side) -> tuple[Any, Array]:

@@ -10,7 +10,7 @@ import numpy as np
 
 import paritylab
 from benchmarks.accuracy import recipes
-from benchmarks.accuracy.pairs import Fault, Pair, Side, runnable
+from benchmarks.accuracy.pairs import Fault, Pair, Side, has_dead_layer, runnable
 
 TOLERANCES = (1e-3, 1e-4, 1e-5)
 PLAIN_TO_SEE = 10  # times the correct pair's own error
@@ -68,8 +68,9 @@ def mark(pair: Pair, report: dict[str, Any], marks: Marks) -> None:
     if not pair.faults:
         marks.count("correct pairs", *groups)
         # A random model can have a layer that is all zero, and then a match cannot be earned.
-        dead = not all(value.any() for value in pair.a.values.values())
-        if report["verdict"] not in ("match", "inconclusive" if dead else "match"):
+        if report["verdict"] == "inconclusive" and has_dead_layer(pair):
+            marks.count("rightly inconclusive", *groups)
+        elif report["verdict"] != "match":
             marks.count("false alarms", *groups)
             error(
                 f"false alarm, {report['verdict']}: {_listed(extra)} {' '.join(report['reasons'])}"

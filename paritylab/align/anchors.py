@@ -1,12 +1,18 @@
 """Pairs that need no graph walk: equal weights and equal names, unless the graph contradicts them."""
 
-from collections import Counter
+import math
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
+
+import numpy as np
 
 from paritylab.align.names import is_automatic, normalised, unique_matches
 from paritylab.align.nodes import ANY, Node
 
 Pairs = dict[Node, tuple[Node, str]]  # our node, to theirs and how the pair was found
+
+
+_CAST = 2.0**-7  # twice the roundoff of bfloat16
 
 
 def compatible(ours: Node, theirs: Node) -> bool:
@@ -34,6 +40,32 @@ def by_weights(ours: Sequence[Node], theirs: Sequence[Node]) -> Pairs:
         for a, b in pairs.items()
         if is_automatic(a.layer) or normalised(a.layer) not in swapped
     }
+
+
+def by_cast_weights(ours: Sequence[Node], theirs: Sequence[Node]) -> Pairs:
+    """Weights that differ only by a cast to half precision, which no checksum survives."""
+    groups: dict[int, tuple[list[Node], list[Node]]] = defaultdict(lambda: ([], []))
+    for side, nodes in enumerate((ours, theirs)):
+        for node in (node for node in nodes if node.learned and node.fingerprint):
+            groups[node.weight_size][side].append(node)
+    pairs: Pairs = {}
+    for left, right in filter(all, groups.values()):
+        a, b = (np.array([_sums(node) for node in nodes]) for nodes in (left, right))
+        close = np.array([(np.abs(b[:, :-1] - row[:-1]) < _CAST * row[-1]).all(1) for row in a])
+        alone = close & (close.sum(0) == 1) & (close.sum(1, keepdims=True) == 1)
+        found = ((left[i], right[j]) for i, j in np.argwhere(alone))
+        pairs |= {node: (other, "weights") for node, other in found if compatible(node, other)}
+    return pairs
+
+
+def _sums(node: Node) -> tuple[float, ...]:
+    """Sums that ignore the order of the largest weights, and last the scale of their rounding."""
+    held = (weight for call in node.calls for weight in call.op.weights.values())
+    largest = (np.ravel(w) for w in held if math.prod(w.shape) == node.weight_size)
+    flat = np.concatenate(list(largest), dtype=np.float32, casting="unsafe")
+    norm = math.sqrt(np.square(flat).sum(dtype=np.float64))
+    sums = flat.sum(dtype=np.float64), np.abs(flat).sum(dtype=np.float64)
+    return *map(float, sums), norm * math.sqrt(flat.size), norm
 
 
 def by_name(ours: Sequence[Node], theirs: Sequence[Node]) -> Pairs:

@@ -58,15 +58,19 @@ def weight_size(call: Call) -> int:
     return max(sizes, default=0)
 
 
-def composites(trace: Trace) -> dict[str, list[Call]]:
-    """Leaf modules that spell out one light operation, such as an RMS norm, in several calls."""
+def leaf_modules(trace: Trace) -> dict[str, list[Call]]:
     inside: dict[str, list[Call]] = defaultdict(list)
     for call in trace.calls:
         if call.layer == call.parent and call.parent in trace.scopes:
             inside[call.layer].append(call)
+    return inside
+
+
+def composites(trace: Trace) -> dict[str, list[Call]]:
+    """Leaf modules that spell out one light operation, such as an RMS norm, in several calls."""
     return {
         name: calls
-        for name, calls in inside.items()
+        for name, calls in leaf_modules(trace).items()
         if sum(not call.op.only_moves and call.op.kind != "pad" for call in calls) > 1
         and not any(call.op.kind in _HEAVY | {"norm"} for call in calls)
         and trace.scopes[name].outputs
@@ -117,7 +121,9 @@ def _family(call: Call, trace: Trace) -> str | None:
         is_layer = call.layer == call.parent or not trace.wired or weight_size(call) > 1
         return ANY if is_layer or (call.guessed and not op.settings) else None
     if op.kind == "arithmetic":
-        joins = len(call.inputs) > 1 and op.settings["function"] in ("add", "mul")
+        makers = (trace.producer[key] for key in call.inputs)
+        varying = sum(bool(each.inputs) or each.op.kind == "input" for each in makers)
+        joins = varying > 1 and op.settings["function"] in ("add", "mul")
         return str(op.settings["function"]) if joins else None
     if op.kind == "activation" and op.settings["function"] in _STEPS:
         return None
@@ -140,7 +146,7 @@ def _siblings(trace: Trace, other: Trace) -> Iterable[list[Call]]:
             by_input[origin(trace, call.inputs[0])].append(call)
     for calls in by_input.values():
         rows, columns = zip(*(call.op.weights["weight"].shape for call in calls))
-        also_split = all(call.fingerprint in kept for call in calls)
+        also_split = any(call.fingerprint in kept for call in calls)
         if len(calls) > 1 and wanted[sum(rows), columns[0]] and not also_split:
             yield calls
 

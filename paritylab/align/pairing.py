@@ -3,11 +3,13 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-from paritylab.align.anchors import Pairs, by_name, by_weights, without_crossings
+from paritylab.align.anchors import Pairs, by_cast_weights, by_name, by_weights, without_crossings
 from paritylab.align.names import normalised, unique_matches
 from paritylab.align.nodes import ANY, Node, build_nodes
 from paritylab.align.walk import Walk, learned_fit, plain_fit, same_weight_size
+from paritylab.arrays import roundoff
 from paritylab.graph import Trace
+from paritylab.judge.budget import HALF
 
 
 @dataclass(frozen=True)
@@ -48,10 +50,12 @@ def align(ours: Trace, theirs: Trace, layer_map: Mapping[str, str] | None = None
     def learned_count(pairs: Pairs) -> int:
         return sum(a.learned and a.weight_size == b.weight_size for a, (b, _) in pairs.items())
 
-    pairs = attempt(by_weights, by_name)
+    halves = any(roundoff(v.dtype) >= HALF for t in (ours, theirs) for v in t.values.values())
+    cast = [by_cast_weights] * halves
+    pairs = attempt(by_weights, by_name, *cast)
     if learned_count(pairs) < min(sum(n.learned for n in nodes) for nodes in (left, right)):
         # Names can mislead, as when one side counts its blocks from 0 and the other from 1.
-        pairs = max(pairs, attempt(by_weights), key=learned_count)
+        pairs = max(pairs, attempt(by_weights, *cast), key=learned_count)
     return Alignment(left, right, pairs)
 
 

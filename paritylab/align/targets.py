@@ -65,24 +65,54 @@ def _shared(*values: Value) -> bool:
     return small.size < large.size and item == each
 
 
+def _cropped(node: Node, partner: Node, paired: set[Node]) -> Node:
+    """The crop after a transposed convolution, which is how some frameworks spell its padding."""
+    last = node
+    while len(last.after) == 1 and last.after[0].layer == node.layer and not _crops(last.after[0]):
+        last = last.after[0]
+    (later,) = last.after if len(last.after) == 1 else (last,)
+    is_padding = "conv_transpose" in (node.kind, partner.kind) and later.size < node.size
+    return later if is_padding and _crops(later) and later not in paired else node
+
+
+def _crops(node: Node) -> bool:
+    return node.kind in ("pad", "slice")
+
+
 def _folded(node: Node, partner: Node, paired: set[Node]) -> Node:
     """The last of the affine steps after a layer, which the other side may have folded in."""
-    end = node
+    end = node = _cropped(node, partner, paired)
+    if _activated(partner, node, paired) is not partner:
+        return end  # it holds an activation, and nothing folds through that
     # An opaque layer after the partner may be that very step, so there is nothing to fold.
-    hidden = any(later.family == ANY and later not in paired for later in partner.after)
+    hiding = [later for later in partner.after if later.family == ANY and later not in paired]
     while len(node.after) == 1 and (node := node.after[0]) not in paired and len(node.before) == 1:
         op = node.calls[0].op
-        shifts = op.kind == "arithmetic" and op.settings["function"] in ("add", "sub", "mul", "div")
-        if end.kind == "conv_transpose" and op.kind in ("pad", "slice") and node.size < end.size:
-            end = node  # a crop is how some frameworks spell this layer's padding
-            continue
         if node.kind != op.kind or node.size != end.size:
             break
-        if (shifts and len(node.calls[0].inputs) == 1 and not hidden) or op.settings.get("running"):
+        if op.settings.get("running"):
             end = node
+        elif _shifts(node):
+            is_module = node.layer == node.calls[0].parent
+            if any(len(later.before) == 1 or not is_module for later in hiding):
+                break
+            end = end if any(map(_continues_formula, node.after)) else node
         elif op.kind not in ("dropout", "identity", "reshape", "transpose") or not op.only_moves:
             break
     return end
+
+
+def _shifts(node: Node) -> bool:
+    call = node.calls[0]
+    affine = call.op.settings.get("function") in ("add", "sub", "mul", "div")
+    return node.kind == "arithmetic" and affine and len(call.inputs) == 1
+
+
+def _continues_formula(node: Node) -> bool:
+    """Whether the node is a small step on one value, such as the rounding in `round(x / q)`."""
+    call = node.calls[0]
+    computes = node.kind in ("activation", "arithmetic", "opaque") and not call.guessed
+    return computes and node.family is None and len(call.inputs) == 1
 
 
 def _activated(node: Node, partner: Node, paired: set[Node]) -> Node:

@@ -1,7 +1,7 @@
 """One step that differs, and the means to try explanations on it."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -10,15 +10,17 @@ import numpy as np
 
 from paritylab.arrays import Array, Shape, roundoff
 from paritylab.diagnose import steps
-from paritylab.diagnose.steps import Step
+from paritylab.diagnose.steps import NOTHING, Step
 from paritylab.graph import Call, Op, Trace
 from paritylab.isolate.links import Isolation, Link
 from paritylab.judge.budget import SINGLE, Budget, jitter, jitter_sizes
 from paritylab.judge.masks import hidden_in
 from paritylab.judge.measure import Gap, measure
+from paritylab.judge.summing import loop_error
 from paritylab.ops import computable, evaluate
 
 _GROSS = 1e3  # cheap budgets
+_LOOP_MARGIN = 3  # a loop in another order errs differently
 # Their kernels add 1 to a term near -1, so the error scales with the input and not the result.
 _CANCELLING = ("gelu", "gelu_tanh", "hard_swish")
 
@@ -157,6 +159,28 @@ class Case:
         """What is left to explain once a guess is taken up."""
         return replace(self, step=guess.step, ours=result)
 
+    def over(self, step: Step, their_step: Step, given: Mapping[str, Array]) -> "Case | None":
+        """The case for other steps with the same end, on `given` inputs. None if ours cannot run."""
+        values = {
+            key: given[key] if key in given else self.value(key) for key in steps.starts(step)
+        }
+        try:
+            for call in step:
+                if computable(call.op):
+                    values = steps.run([call], values)
+                elif call.inputs:
+                    return None
+                else:
+                    values |= {key: self.value(key) for key in call.outputs}
+        except (ValueError, IndexError, TypeError):
+            return None
+        ours = values[self.key]
+        link = replace(self.link, gap=self.gap(ours))
+        return replace(
+            self, link=link, step=step, observed=step, their_step=their_step, ours=ours,
+            loaded=values, effort=Effort(),
+        )  # fmt: skip
+
     def replay(self, step: Step, rewrite: Rewrite | None = None) -> Array | None:
         """Run a step with the reference ops in float64, or give None if they cannot run it.
 
@@ -227,6 +251,10 @@ class Case:
                 if len(weight.shape) < 2 or call.op.kind == "rnn"
             }
             shaken = [jitter(x, sizes.get(key, usual), rng) for key, x in zip(call.inputs, inputs)]
+            if unit == SINGLE and (drift := _LOOP_MARGIN * loop_error(call.op, inputs[0])) > size:
+                if call.op.kind != "norm":
+                    return NOTHING, [jitter(evaluate(call.op, shaken)[0], drift, rng)]
+                shaken = [jitter(inputs[0], drift, rng)]
             if call.op.settings.get("function") in _CANCELLING:
                 noise = min(unit, SINGLE) * inputs[0] * rng.standard_normal(inputs[0].shape)
                 return Op("arithmetic", {"function": "add"}), [*evaluate(call.op, shaken), noise]

@@ -1,7 +1,7 @@
 """Fit numbers from the data, and prefer the ones that a person would have typed."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -103,12 +103,6 @@ def tidy(value: float, play: float) -> tuple[float, bool]:
         return 0.0, False
     plain = next((each for each in round_numbers(value) if abs(each - value) <= play), None)
     return (_rounded(value, 8), True) if plain is None else (plain, False)
-
-
-def rows(array: Array, axes: Sequence[int]) -> Array:
-    """[elements along `axes`, everything else], in float64."""
-    moved = np.moveaxis(array, axes, range(len(axes)))
-    return moved.reshape(math.prod(moved.shape[: len(axes)]), -1).astype(np.float64)
 
 
 def lines(x: Array, y: Array) -> tuple[Array, Array]:

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from paritylab.diagnose.case import Case, Guess
 from paritylab.diagnose.search import Proof
-from paritylab.diagnose.steps import PRODUCTS, maker, starts
+from paritylab.diagnose.steps import NOTHING, PRODUCTS, maker, starts
 from paritylab.findings import Finding
 from paritylab.graph import LEARNED, Call, Op, Trace
 from paritylab.isolate.links import Isolation, Link, Plan, oriented
@@ -31,11 +31,13 @@ def main_calls(isolation: Isolation, link: Link) -> tuple[Call, Call]:
     return oriented(plan, ours, main_call(plan.theirs, isolation.their_step(link), link.partner))
 
 
-def located(case: Case, cause: str, ours: Call | None = None) -> Finding:
+def located(
+    case: Case, cause: str, ours: Call | None = None, theirs: Call | None = None
+) -> Finding:
     """A finding that so far says only where it is."""
     plan, link = case.isolation.plan, case.link
     ours = ours or main_call(plan.ours, case.step, link.key)
-    a, b = oriented(plan, ours, _their_call(case, ours))
+    a, b = oriented(plan, ours, theirs or _their_call(case, ours))
     return Finding(
         a.layer, b.layer, cause, False, source=b.source, error=link.gap.error, certain=link.isolated
     )
@@ -57,6 +59,17 @@ def _their_call(case: Case, ours: Call) -> Call:
         if inputs:
             return maker(theirs, inputs[0])
     return main_call(theirs, case.their_step, case.link.partner)
+
+
+def _added_call(case: Case, guess: Guess) -> Call | None:
+    """Their own call for an op that the guess adds to our step, if it can be seen."""
+    if not guess.ops or guess.ops[0] is not NOTHING:
+        return None
+    return next((call for call in case.their_step if _same(call.op, guess.ops[1])), None)
+
+
+def _same(one: Op, other: Op) -> bool:
+    return (one.kind, one.settings) == (other.kind, other.settings)
 
 
 def proven(proof: Proof) -> Finding:
@@ -83,11 +96,8 @@ def _worded(proof: Proof, guess: Guess) -> Finding:
     code = fix_in_b(plan, guess.cause, wanted, found)
     if code and guess.cause == "weight-layout":  # the adapter knows the right form, not the slip
         code = f"{plain} {code}."
-    place = located(case, guess.cause, guess.call)
-    on_input = guess.cause == "scale" and place.layer.partition("#")[0] == "input"
     return replace(
-        place,
-        cause="preprocessing" if on_input else guess.cause,
+        located(case, guess.cause, guess.call, _added_call(case, guess)),
         confirmed=True,
         a=a,
         b=b,

@@ -7,7 +7,7 @@ import numpy as np
 from paritylab.arrays import Array, dtype_named, finite_peak, float_info, is_float
 from paritylab.diagnose.case import Case
 from paritylab.diagnose.naming import located
-from paritylab.diagnose.steps import starts
+from paritylab.diagnose.steps import PRODUCTS, starts
 from paritylab.findings import Finding
 from paritylab.graph import Call
 from paritylab.isolate.links import oriented
@@ -50,7 +50,13 @@ def overflow(case: Case, mirror: Case | None) -> Finding | None:
 def _overflows(case: Case, call: Call) -> float | None:
     if not computable(call.op) or _finite(result := case.value(call.outputs[0])):
         return None
-    return _beyond(result, evaluate(call.op, [case.value(key) for key in call.inputs])[0])
+    inputs = [case.value(key) for key in call.inputs]
+    peak = _beyond(result, evaluate(call.op, inputs)[0])
+    if peak or call.op.kind not in PRODUCTS or not all(map(_finite, inputs)):
+        return peak
+    # A kernel that adds in the narrow type can lose a sum on the way to a result that would fit.
+    magnitudes = {role: np.abs(np.asarray(w, np.float64)) for role, w in call.op.weights.items()}
+    return _beyond(result, evaluate(call.op.with_weights(**magnitudes), [abs(inputs[0])])[0])
 
 
 def _beyond(result: Array, true: Array) -> float | None:

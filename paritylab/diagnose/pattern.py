@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from paritylab.arrays import Array
+from paritylab.arrays import Array, rows
 from paritylab.diagnose.case import Case
-from paritylab.diagnose.fitting import EVIDENCE, lines, rows
+from paritylab.diagnose.fitting import EVIDENCE, lines
 from paritylab.errors import listing
 from paritylab.isolate.links import oriented
 from paritylab.layouts import AXIS_NAMES

@@ -1,17 +1,18 @@
-"""Other views of one case: from their side, and with its blameless end cut off."""
+"""Other views of one case: from their side, and cut in two where its last layer begins."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
+from paritylab.align.nodes import weight_size
 from paritylab.align.views import nearest_view, views
 from paritylab.diagnose.case import Case
 from paritylab.diagnose.steps import Step, leading_to, starts
-from paritylab.graph import Call
+from paritylab.graph import LEARNED
 from paritylab.isolate.links import Isolation
 from paritylab.judge.measure import measure
-from paritylab.ops import computable
 
 _BEFORE = 3  # values of a dump
 _VIEWS = 6  # layouts tried for an input whose layout is not declared
@@ -51,73 +52,77 @@ def mirrored(case: Case) -> Case | None:
 
 def narrowed(case: Case) -> Case:
     """Cut off each last call that turns their input into their output: it is not to blame."""
-    return next((narrowed(shorter) for shorter in _shorter(case)), case)
+    for front, back in halves(case):
+        left = back.distance
+        if left.error <= case.distance.error / 4 and (
+            case.budget.allows(left) or back.budget_for(back.step, back.ours).allows(left)
+        ):
+            return narrowed(front)
+    return case
 
 
-def _shorter(case: Case) -> Iterator[Case]:
-    ours, theirs = _last(case.step), _last(case.their_step)
-    plan = case.isolation.plan
-    if not (ours and theirs and computable(ours.op)):
+def halves(case: Case) -> Iterator[tuple[Case, Case]]:
+    """What leads to our last layer, and that layer on their input, wherever the inputs differ."""
+    ours, theirs = _last_layer(case.step), _last_layer(case.their_step)
+    if not (ours and theirs and starts(ours)):
         return
-    if not plan.theirs.wired:
-        yield from _by_recorded_order(case, ours, theirs)
-        return
-    if len(ours.inputs) != len(theirs.inputs) and ours.op.kind != "rnn":
-        return
-    if ours.op.kind != theirs.op.kind and not (ours.op.weights and theirs.op.weights):
-        return
-    for key in ours.inputs:
-        for partner in theirs.inputs:
-            before, their_before = leading_to(case.step, key), leading_to(case.their_step, partner)
-            origins = {
-                case.isolation.links[k].partner
-                for k in starts(before) or [key]
-                if k in case.isolation.links
-            }
-            guessed = any(call.guessed for call in their_before)  # so its true inputs are unknown
-            related = guessed or not origins.isdisjoint(starts(their_before) or [partner])
-            if (
-                related
-                and (before or their_before)
-                and plan.theirs.values[partner].data is not None
-            ):
-                yield from _ending_at(case, ours, (key, partner), (before, their_before))
+    wired = case.isolation.plan.theirs.wired
+    for key, partner in _inputs(case, ours, theirs) if wired else _dumped(case, ours, theirs):
+        yield from _cut(case, key, partner)
 
 
-def _by_recorded_order(case: Case, ours: Call, theirs: Call) -> Iterator[Case]:
+def _inputs(case: Case, ours: Step, theirs: Step) -> Iterator[tuple[str, str]]:
+    """Inputs of two last layers that may be the same value."""
+    kind, sizes = ours[-1].op.kind, [max(map(weight_size, calls)) for calls in (ours, theirs)]
+    if len(starts(ours)) != len(starts(theirs)) and kind != "rnn":
+        return
+    if kind != theirs[-1].op.kind and not 0 < sizes[0] == sizes[1]:
+        return
+    links, values = case.isolation.links, case.isolation.plan.theirs.values
+    for key, partner in itertools.product(starts(ours), starts(theirs)):
+        before, their_before = leading_to(case.step, key), leading_to(case.their_step, partner)
+        origins = {links[k].partner for k in starts(before) or [key] if k in links}
+        guessed = any(call.guessed for call in their_before)  # so its true inputs are unknown
+        related = guessed or not origins.isdisjoint(starts(their_before) or [partner])
+        if related and (before or their_before) and values[partner].data is not None:
+            yield key, partner
+
+
+def _dumped(case: Case, ours: Step, theirs: Step) -> Iterator[tuple[str, str]]:
     """A dump has no edges, but an unpaired value just before the layer may be its input."""
     other = case.isolation.plan.theirs
-    end = other.position[theirs.name]
+    end = other.position[theirs[-1].name]
     for call in reversed(other.calls[max(end - _BEFORE, 0) : end]):
         if call.outputs[0] not in case.isolation.partners:
-            parts = leading_to(case.step, ours.inputs[0]), (call,)
-            yield from _ending_at(case, ours, (ours.inputs[0], call.outputs[0]), parts)
+            yield starts(ours)[0], call.outputs[0]
 
 
-def _ending_at(
-    case: Case, last: Call, ends: tuple[str, str], parts: tuple[Step, Step]
-) -> Iterator[Case]:
-    (key, partner), other = ends, case.isolation.plan.theirs
-    ours = case.value(key)
+def _cut(case: Case, key: str, partner: str) -> Iterator[tuple[Case, Case]]:
+    other, ours = case.isolation.plan.theirs, case.value(key)
+    before = leading_to(case.step, key)
+    their_before = (
+        leading_to(case.their_step, partner) if other.wired else (other.producer[partner],)
+    )
+    rest = leading_to(case.step, case.key, known=key)
+    their_rest = leading_to(case.their_step, case.link.partner, known=partner)
     options = views(other.values[partner], replace(case.trace.values[key], shape=ours.shape))
     for view in options[:_VIEWS]:
         theirs = np.asarray(view(other.load(partner)), order="C")
         gap = measure(ours, theirs)
         if case.budget.allows(gap):
             return
-        fed = replace(case, loaded={**case.loaded, key: theirs})
-        rest = case.step[[call.name for call in case.step].index(last.name) :]
-        result = fed.replay(rest)
-        left = case.gap(result)
-        if result is None or left.error > case.distance.error / 4:
-            continue
-        if case.budget.allows(left) or fed.budget_for(rest, result).allows(left):
+        if (back := case.over(rest, their_rest, {key: theirs})) is not None:
             link = replace(case.link, key=key, partner=partner, view=view, gap=gap)
-            yield replace(
-                case, link=link, key=key, step=parts[0], observed=parts[0], their_step=parts[1],
+            front = replace(
+                case, link=link, key=key, step=before, observed=before, their_step=their_before,
                 ours=ours, theirs=theirs,
             )  # fmt: skip
+            yield front, back
 
 
-def _last(step: Step) -> Call | None:
-    return next((call for call in reversed(step) if not call.op.only_moves), None)
+def _last_layer(step: Step) -> Step:
+    """The last call that computes; with its whole module, if that spells out one light op."""
+    last = next((call for call in reversed(step) if not call.op.only_moves), None)
+    calls = tuple(call for call in step if last and call.layer == last.layer)
+    is_light = not any(call.op.kind in LEARNED for call in calls)
+    return calls if is_light and len(starts(calls)) == 1 else (last,) if last else ()

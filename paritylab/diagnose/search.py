@@ -80,6 +80,12 @@ def prove_one(case: Case, familiar: Container[tuple[Any, ...]] = ()) -> Proof | 
     return None if not proof or proof.guesses[0].loose else proof
 
 
+def prove_single(views: Sequence[Case], familiar: Container[tuple[Any, ...]]) -> Proof | None:
+    """A single mistake with plain values, of any cause but the last resorts."""
+    proofs = (_guessed(view, CAUSES, familiar) for view in views)
+    return next((proof for proof in proofs if proof and not proof.guesses[0].loose), None)
+
+
 def _guesses(case: Case, causes: Sequence[Cause]) -> Iterator[Guess]:
     for cause in causes:
         began, counts = case.effort.spent, Counter[str]()

@@ -38,13 +38,13 @@ def starts(step: Sequence[Call]) -> list[str]:
     return list(found)
 
 
-def leading_to(step: Step, key: str) -> Step:
-    """The part of a step that computes `key`."""
+def leading_to(step: Step, key: str, known: str = "") -> Step:
+    """The part of a step that computes `key`, less what serves only to compute `known`."""
     needed, found = {key}, []
     for call in reversed(step):
         if needed.intersection(call.outputs):
             found.append(call)
-            needed.update(call.inputs)
+            needed.update(each for each in call.inputs if each != known)
     return tuple(reversed(found))
 
 

@@ -1,28 +1,26 @@
 """Sort the pairs that exceeded their cheap budget into rounding, notes and faults."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from paritylab.diagnose.accounts import Account, explain, single_cause, unknown
 from paritylab.diagnose.attention.settling import settle_attention
 from paritylab.diagnose.case import Case
 from paritylab.diagnose.effect import Imitation, with_effects
 from paritylab.diagnose.hidden import hidden_differences
-from paritylab.diagnose.identify import identified
-from paritylab.diagnose.naming import located, main_calls, proven
-from paritylab.diagnose.overflow import began_out_of_range, overflow
-from paritylab.diagnose.pattern import describe_pattern
+from paritylab.diagnose.joining import joined_cases
+from paritylab.diagnose.naming import main_calls
+from paritylab.diagnose.overflow import began_out_of_range
 from paritylab.diagnose.picture import picture
 from paritylab.diagnose.precision import (
     Precision,
-    beside_noise,
     coarser_arithmetic,
     hidden_by_rounding,
-    in_their_half,
     summary,
 )
-from paritylab.diagnose.reframe import mirrored, narrowed
-from paritylab.diagnose.search import Proof, prove, prove_at_once, prove_one, signature
+from paritylab.diagnose.search import prove_at_once, prove_one, signature
 from paritylab.diagnose.steps import is_random
 from paritylab.findings import Finding
 from paritylab.isolate.links import Isolation, Link, oriented
@@ -31,6 +29,7 @@ from paritylab.isolate.spans import undone_spans
 from paritylab.ops import computable
 from paritylab.sides.hosts import Host
 
+_MOST_JOINS = 4
 # No later layer can undo these, so they are spared the run that looks for one.
 _FINAL = {"dilation", "norm-eps", "overflow", "pad-value", "pool-count", "train-mode"}
 
@@ -67,7 +66,7 @@ def triage(host: Host, isolation: Isolation) -> Outcome:
             blamed.update(call.name for call in case.step if not call.op.only_moves and call.inputs)
     _look_beneath_rounding(outcome, links)
     _clear_undone(host, outcome)
-    _drop_partial_accounts(outcome.faults)
+    _join_across_cancelling_layers(outcome)
     settle_attention(host, isolation, outcome.faults)
     outcome.notes.extend(_precision_notes(outcome))
     outcome.faults = with_effects(host, isolation, outcome.faults, outcome.imitations)
@@ -87,7 +86,7 @@ def _examine(case: Case, outcome: Outcome) -> Link:
     if is_random(case.step) and is_random(case.their_step):
         return link  # neither side is wrong, and the verdict says that nothing can be told
     if link.isolated and (proof := prove_at_once(case, outcome.familiar)):
-        outcome.faults[link.key] = _record(proof, case, link.key, outcome)
+        outcome.faults[link.key] = _record(Account.of(proof, case), link.key, outcome)
         return link
     if not link.rule:
         # No amount of cancellation explains an error as large as the values themselves.
@@ -105,49 +104,31 @@ def _examine(case: Case, outcome: Outcome) -> Link:
 
 def _diagnose(whole: Case, outcome: Outcome) -> Finding:
     key = whole.link.key
-    outcome.imitations[key] = Imitation.of(key, key, ())
     if not whole.link.isolated or whole.budget.allows(whole.link.gap):
-        return _unknown(whole)
-    case = narrowed(whole)
-    mirror = mirrored(case)
-    broken = overflow(case, mirror)
-    if broken and broken.confirmed:
-        return replace(broken, picture=picture(case))
-    views = [identified(view) for view in (case, mirror) if view]
-    if mirror:
-        views = [replace(a, their_step=b.step) for a, b in zip(views, views[::-1])]
-    if (sharp := in_their_half(views[0])) and (proof := prove_one(sharp, outcome.familiar)):
-        return _record(proof, sharp, key, outcome)
-    proof = prove(views, outcome.familiar)
-    if not proof and (noisy := beside_noise(views[0])) is not views[0]:
-        views = [noisy]
-        proof = prove(views, outcome.familiar)
-    if not proof or (broken and any(guess.loose for guess in proof.guesses)):
-        return replace(broken, picture=picture(case)) if broken else _unknown(case)
-    return _record(proof, views[0], key, outcome)
+        return _record(Account(whole, unknown(whole)), key, outcome)
+    first, *rest = explain(whole, outcome.familiar)
+    found = _record(first, key, outcome)
+    later = [_record(each, key, outcome) for each in rest]
+    if later:
+        outcome.imitations[key] = Imitation.of(key, key, ())
+    flat = (part for each in later for part in (replace(each, further=()), *each.further))
+    return replace(found, further=(*found.further, *flat))
 
 
-def _record(proof: Proof, case: Case, key: str, outcome: Outcome) -> Finding:
-    """`case` is the view from our side."""
-    outcome.familiar.update(signature(proof.case, guess) for guess in proof.guesses)
-    step = proof.guesses[-1].step if proof.case is case else ()
+def _record(account: Account, key: str, outcome: Outcome) -> Finding:
+    case, proof = account.case, account.proof
+    if proof:
+        outcome.familiar.update(signature(proof.case, guess) for guess in proof.guesses)
+    step = proof.guesses[-1].step if proof and proof.case is case else ()
     outcome.imitations[key] = Imitation.of(key, case.key, step)
-    return replace(proven(proof), picture=picture(case))
-
-
-def _unknown(case: Case) -> Finding:
-    text = describe_pattern(case)
-    for side, step in zip("AB", oriented(case.isolation.plan, case.step, case.their_step)):
-        if is_random(step):
-            text += f" {side}'s dropout is active here: put it in inference mode first."
-    return replace(located(case, "unknown"), explanation=text, picture=picture(case))
+    return replace(account.finding, picture=picture(case))
 
 
 def _look_beneath_rounding(outcome: Outcome, links: dict[str, Link]) -> None:
     """These pairs passed, so they become faults only where a cause is proven."""
     for case in hidden_by_rounding(outcome.isolation):
         if case.key not in outcome.coarse and (proof := prove_one(case, outcome.familiar)):
-            outcome.faults[case.key] = _record(proof, case, case.key, outcome)
+            outcome.faults[case.key] = _record(Account.of(proof, case), case.key, outcome)
             links[case.key] = replace(case.link, passed=False)
 
 
@@ -182,12 +163,15 @@ def _undone(fault: Finding, isolation: Isolation, end: Link, error: float) -> Fi
     )
 
 
-def _drop_partial_accounts(faults: dict[str, Finding]) -> None:
-    """A factor within a layer that is unexplained as a whole may be one step of that unknown code."""
-    unexplained = {fault.layer: fault for fault in faults.values() if fault.cause == "unknown"}
-    for key, fault in faults.items():
-        if fault.cause == "scale" and fault.layer in unexplained:
-            faults[key] = unexplained[fault.layer]
+def _join_across_cancelling_layers(outcome: Outcome) -> None:
+    """A fault beside two layers that undo each other keeps them from agreeing, so all stand out."""
+    isolation, faults = outcome.isolation, outcome.faults
+    for keys, case in itertools.islice(joined_cases(isolation, faults), _MOST_JOINS):
+        if faults.keys() >= set(keys) and (account := single_cause(case, outcome.familiar)):
+            for key in keys:
+                del faults[key]
+            outcome.undone.update(keys[:-1])
+            faults[case.key] = _record(account, case.key, outcome)
 
 
 def _split_by_layer(faults: dict[str, Finding]) -> None:

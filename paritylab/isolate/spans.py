@@ -12,8 +12,9 @@ from dataclasses import dataclass, field
 
 from paritylab.arrays import Array
 from paritylab.errors import RunError
-from paritylab.graph import Call
+from paritylab.graph import LEARNED, Call
 from paritylab.isolate.links import Isolation, Link
+from paritylab.judge.budget import HALF
 from paritylab.judge.measure import Gap, measure
 from paritylab.sides.base import Side, Stop
 
@@ -21,6 +22,7 @@ _WAVES = 8  # a true fault can swallow a span that begins just after it, which i
 _INNOCENT_LAYERS = 2  # learned layers, equal on both sides, that a span may cross
 _MIXING = {"conv", "conv_transpose", "dense", "rnn"}
 _FAR_BELOW = 10
+_FAR_BELOW_IN_HALF = 2  # rounding leaves no more room below a difference of a few percent
 
 
 @dataclass
@@ -39,6 +41,7 @@ class _Open:
     variance: float = 0.0  # of the rounding allowed so far
     innocents: int = 0
     error: float = 0.0  # at the last pair
+    past_weights: bool = False  # it has passed a learned layer that is equal on both sides
 
 
 @dataclass
@@ -63,6 +66,7 @@ class _Wave:
             max((source.variance for source in sources), default=0.0),
             max((source.innocents for source in sources), default=0),
             max((source.error for source in sources), default=0.0),
+            any(source.past_weights for source in sources),
         )
         if link := self.isolation.links.get(key):
             theirs = self.isolation.substitute(link, ours)
@@ -97,14 +101,18 @@ class _Wave:
         step = self.isolation.our_step(link)
         for span in spans if not link.passed else ():
             span.members.append(link.key)
-        if link.budget.times(2 * math.sqrt(variance) / (link.budget.error or 1)).allows(gap):
-            if not link.passed and link.gap.error < _FAR_BELOW * gap.error:
+        far_below = _FAR_BELOW if link.unit < HALF else _FAR_BELOW_IN_HALF
+        # A small difference may lie within the rounding of several steps, and still be all there.
+        lingers = link.passed and 0 < state.error < 2 * gap.error
+        allowed = link.budget.times(2 * math.sqrt(variance) / (link.budget.error or 1))
+        if allowed.allows(gap) and not lingers:
+            if not link.passed and link.gap.error < far_below * gap.error:
                 self._fail(state.roots)
             for span in spans:
                 span.end, span.error = link.key, max(span.error, gap.error)
                 # A small fault that merely lies before a pair of cancelling layers is not undone.
                 span.failed |= (
-                    self.isolation.links[span.members[0]].gap.error < _FAR_BELOW * gap.error
+                    self.isolation.links[span.members[0]].gap.error < far_below * gap.error
                 )
                 span.failed |= link.passed and not self._undoes(span, step, state, gap)
             return None
@@ -112,7 +120,8 @@ class _Wave:
         if innocents > _INNOCENT_LAYERS or (not math.isfinite(gap.error) and not gap.worst):
             self._fail(state.roots)
             return None
-        return _Open(state.roots, variance, innocents, gap.error)
+        learned = link.passed and any(call.op.kind in LEARNED for call in step)
+        return _Open(state.roots, variance, innocents, gap.error, state.past_weights or learned)
 
     def _undoes(self, span: Span, step: list[Call], state: _Open, gap: Gap) -> bool:
         """Whether a layer that is equal on both sides removed the difference, not just faded it."""
@@ -125,7 +134,7 @@ class _Wave:
         )
         no_true_pair = (
             first.tentative
-            and not state.innocents
+            and not state.past_weights
             and all(c.op.kind not in ("norm", "arithmetic") for c in step)
         )
         vanished = first.gap.error > _FAR_BELOW**3 * gap.error or first.gap.error > 0.1

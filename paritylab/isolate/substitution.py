@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from paritylab.align.nodes import composites
+from paritylab.align.nodes import composites, leaf_modules
 from paritylab.arrays import Array, Tensor
 from paritylab.errors import RunError
 from paritylab.graph import Trace
@@ -79,10 +79,16 @@ class _Substitution:
 
 
 def _inner_values(trace: Trace) -> set[str]:
-    """Values inside what counts as one layer: a composite, or a transposed convolution and crop."""
+    """Values inside what counts as one layer: a composite, a module that only rearranges, or a
+    transposed convolution and its crop."""
+    rearranging = {
+        name: calls
+        for name, calls in leaf_modules(trace).items()
+        if all(call.op.only_moves for call in calls)
+    }
     inside = {
         key
-        for name, calls in composites(trace).items()
+        for name, calls in (composites(trace) | rearranging).items()
         for call in calls
         for key in call.outputs
         if key not in trace.scopes[name].outputs

@@ -81,10 +81,8 @@ def _doubts(isolation: Isolation) -> Iterator[str]:
     if nan := broken and broken.gap.nan and broken.key:  # after a fault, it is just that fault's
         yield f"Both sides give NaN, first at '{layer[nan]}', so those values say nothing."
     elif silent := _where_signal_ends(isolation):
-        value = plan.ours.values[silent]
-        what = (
-            "empty" if not value.size else "all infinite" if value.sampled().any() else "all zero"
-        )
+        value = isolation.recorded(links[silent])
+        what = "empty" if not value.size else "all infinite" if value.any() else "all zero"
         yield f"The activations are {what} at '{layer[silent]}', so the outputs say nothing about the layers."
     if coarse := next(
         (k for k, link in links.items() if link.budget.error > _COARSEST_BUDGET and not link.rule),

@@ -162,6 +162,7 @@ def _usual_forms(given: Projections, roles: tuple[int, ...]) -> Iterator[Form]:
             yield replace(form, offset=-given.start)
         if ahead == 0:
             yield replace(form, outside=True)
+            yield replace(form, ahead=None, behind=0)
         if widths[0] != widths[1]:
             yield replace(form, tiled=True)
         elif len({part.shape for part in given.parts}) == 1:
@@ -228,6 +229,8 @@ def _distances(form: Form, given: Projections) -> Iterator[dict[str, Any]]:
     yield from ({"ahead": ahead} for ahead in (1, -given.start))
     for size in sizes:
         yield {"behind": size}
+        if form.behind == 0:
+            yield {"ahead": size}
         if form.ahead != 0:
             yield {"behind": size, "ahead": size}
 

@@ -35,14 +35,10 @@ class Layout:
 @dataclass(frozen=True)
 class Site:
     projections: tuple[Call, ...]  # Q, K and V; or Q and KV; or one for all
-    norms: tuple[str, ...]  # the queries and keys after a norm of their own, if they have one
+    entries: tuple[str, ...]  # their results; then the queries and keys after any norm of their own
     output: Call  # the projection that takes the context
     context: str
     inside: frozenset[str]  # values on the way, with the position tables and masks that they use
-
-    @property
-    def entries(self) -> list[str]:
-        return [*(call.outputs[0] for call in self.projections), *self.norms]
 
     @property
     def width(self) -> int:
@@ -95,13 +91,16 @@ def find_sites(trace: Trace) -> Iterator[Site]:
         options = (_by_role(reached[-count:]) for count in (3, 2, 1))
         if not (projections := next((each for each in options if _fits(each, width)), None)):
             continue
-        entries = {call.outputs[0] for call in projections}
+        results = tuple(_result(trace, call) for call in projections)
+        entries = set(results)
         norms = _norms(trace, calls, downstream(calls, entries))
         before = {k for key in norms for c in trace.segment(key, projected) for k in c.outputs}
         between = downstream(calls, entries) - entries - before
         tables = {k for c in calls if c.op.kind != "input" for k in c.outputs} - learned
         if any(trace.producer[key].op.kind in _MIXING for key in between):
-            yield Site(projections, norms, output, context, frozenset(between | tables))
+            yield Site(
+                projections, (*results, *norms), output, context, frozenset(between | tables)
+            )
 
 
 def downstream(calls: Sequence[Call], starts: set[str]) -> set[str]:
@@ -126,6 +125,18 @@ def _projects(dense: Call) -> bool:
         return False
     small = weight.shape[0] == weight.shape[1] <= _DEEPEST_HEAD
     return not (small and np.isin(np.asarray(weight), (-1, 0, 1)).all())
+
+
+def _result(trace: Trace, dense: Call) -> str:
+    """Where a projection's layer ends. A module that only scales it is no part of the attention."""
+    key, own = dense.outputs[0], trace.scopes.get(dense.layer)
+    ends = own.outputs if own and own.inputs == dense.inputs else ()
+    if len(ends) == 1 and trace.values[ends[0]].shape == trace.values[key].shape:
+        key = ends[0]
+    (call,) = trace.consumers[key] if len(trace.consumers[key]) == 1 else (dense,)
+    scope = trace.scopes.get(call.layer)
+    is_module = scope is not None and (scope.inputs, scope.outputs) == ((key,), call.outputs)
+    return call.outputs[0] if is_module and call.op.kind == "arithmetic" else key
 
 
 def _learns(call: Call) -> bool:

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from paritylab.arrays import Array
+from paritylab.arrays import Array, rows
 from paritylab.diagnose.case import Case, Guess
 from paritylab.diagnose.causes.stored import Weights, their_weights, weights_of
-from paritylab.diagnose.fitting import EVIDENCE, rows, widespread
+from paritylab.diagnose.fitting import EVIDENCE, widespread
 from paritylab.diagnose.steps import NOTHING, PRODUCTS
 from paritylab.graph import Call
 

@@ -33,7 +33,7 @@ def flatten_order(case: Case) -> Iterator[Guess]:
                 step = inserted(case.changed(call, turn), call.outputs[0], call.op)
                 yield _reordered(call, step, layout, order, "flattens")
         elif _long_axes(after) > _long_axes(before):
-            for order in _reorderings(after):
+            for order in dict.fromkeys([*_among_split(before, after), *_reorderings(after)]):
                 other = Op("reshape", {"shape": tuple(after[a] for a in order)})
                 back = Op("transpose", {"order": tuple(np.argsort(order).tolist())})
                 step = inserted(case.changed(call, other), call.outputs[0], back)
@@ -92,6 +92,16 @@ def _reorderings(shape: Shape) -> list[tuple[int, ...]]:
     for order in orders:
         distinct.setdefault(tuple(a for a in order if shape[a] > 1), (0, *order))
     return list(distinct.values())[1:]
+
+
+def _among_split(before: Shape, after: Shape) -> list[tuple[int, ...]]:
+    """The other orders of the axes that one axis was split into, as in a pixel shuffle."""
+    count = len(after) - len(before) + 1
+    for at in range(1, len(before)) if count <= 4 else ():
+        if (before[:at], before[at + 1 :]) == (after[:at], after[at + count :]):
+            orders = itertools.permutations(range(at, at + count))
+            return [(*range(at), *each, *range(at + count, len(after))) for each in orders][1:]
+    return []
 
 
 def _reordered(

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from paritylab.arrays import is_float
+from paritylab.arrays import is_float, rows
 from paritylab.diagnose import steps
 from paritylab.diagnose.case import Case, Guess
-from paritylab.diagnose.fitting import EVIDENCE, lines, rows, widespread
+from paritylab.diagnose.fitting import EVIDENCE, lines, widespread
 from paritylab.diagnose.steps import NOTHING, PRODUCTS, inserted, maker
 from paritylab.graph import LEARNED, Call, Op
 from paritylab.ops import evaluate

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from paritylab.arrays import Array
+from paritylab.arrays import Array, rows
 from paritylab.diagnose.case import Case, Guess
 from paritylab.diagnose.causes.stored import Weights, is_folded, their_weights, weights_of
-from paritylab.diagnose.fitting import lines, rows, widespread
+from paritylab.diagnose.fitting import lines, widespread
 from paritylab.diagnose.steps import NOTHING, PRODUCTS, Step, changed
 from paritylab.graph import LEARNED, Call, Op
 from paritylab.judge.measure import measure

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from paritylab.arrays import Array, is_float
+from paritylab.arrays import Array, is_float, rows
 from paritylab.diagnose.case import Case, Guess
-from paritylab.diagnose.fitting import EVIDENCE, number, rows, tidy
+from paritylab.diagnose.fitting import EVIDENCE, number, tidy
 from paritylab.diagnose.steps import PRODUCTS, Step, inserted, starts
 from paritylab.graph import Call, Op
 

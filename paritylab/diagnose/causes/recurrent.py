@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from paritylab.diagnose.case import Case, Guess
-from paritylab.diagnose.steps import inserted
+from paritylab.diagnose.steps import NOTHING, inserted
 from paritylab.graph import Call, Op
 
 _FLIPPED = "returns its backward pass in the input's order"
@@ -35,6 +35,7 @@ _FUNCTIONS = {
 
 
 def rnn_form(case: Case) -> Iterator[Guess]:
+    yield from _flipped_back(case)
     for call in case.calls("rnn"):
         yield from _settings(case, call)
         yield from _directions_and_mask(case, call)
@@ -89,7 +90,8 @@ def _directions_and_mask(case: Case, call: Call) -> Iterator[Guess]:
         turned = op.with_settings(
             backward=backward, flip_back=theirs.settings.get("flip_back", True)
         )
-        yield from case.vary("rnn-form", call, turned, _direction, visible=True)
+        by_flipping = any(map(_flips, (*case.step, *case.their_step)))  # so settings say little
+        yield from case.vary("rnn-form", call, turned, _direction, visible=not by_flipping)
         zeros = theirs.settings.get("zero_masked", False)
         masked = op.with_weights(mask=theirs.weights.get("mask")).with_settings(zero_masked=zeros)
         yield from case.vary("rnn-form", call, masked, _masking, visible=True)
@@ -104,6 +106,19 @@ def _directions_and_mask(case: Case, call: Call) -> Iterator[Guess]:
             for zeros in (False, True):
                 masked = op.with_weights(mask=mask).with_settings(zero_masked=zeros)
                 yield from case.vary("rnn-form", call, masked, _masking)
+
+
+def _flips(call: Call) -> bool:
+    return call.op.kind == "slice" and (None, None, -1) in call.op.settings["index"]
+
+
+def _flipped_back(case: Case) -> Iterator[Guess]:
+    """A call that reverses a recurrent layer's result, and that they lack."""
+    for call in filter(_flips, case.step):
+        if (op := case.trace.producer[call.inputs[0]].op).kind == "rnn":
+            ops = op.with_settings(flip_back=True), op.with_settings(flip_back=False)
+            step = case.changed(call, NOTHING)
+            yield Guess("rnn-form", call, step, (True, False), (_FLIPPED, _UNFLIPPED), ops=ops)
 
 
 def _reversal(case: Case) -> Iterator[Guess]:

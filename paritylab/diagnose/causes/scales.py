@@ -38,8 +38,9 @@ def _scaled(call: Call, step: Step, ours: float, theirs: float, **marks: bool) -
     fixes = (
         f"Multiply B's result here by {number(a / b)}." for a, b in ((theirs, ours), (ours, theirs))
     )
+    cause = "preprocessing" if call.op.kind == "input" else "scale"
     return Guess(
-        "scale", call, step, (ours, theirs), (first, second), ops=(times(ours), times(theirs)),
+        cause, call, step, (ours, theirs), (first, second), ops=(times(ours), times(theirs)),
         fix=(next(fixes), next(fixes)), **marks,
     )  # fmt: skip
 

@@ -19,7 +19,7 @@ def _is_join(call: Call) -> bool:
 def _adds_constant(case: Case, call: Call) -> bool:
     makers = (maker(case.trace, key) for key in call.inputs)
     made_up = any(not each.inputs and each.op.kind != "input" for each in makers)
-    return made_up or len({case.shape(key) for key in call.inputs}) > 1
+    return made_up or len({case.trace.values[key].shape for key in call.inputs}) > 1
 
 
 def _could_be_skip(case: Case, key: str) -> bool:

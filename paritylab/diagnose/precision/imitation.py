@@ -83,8 +83,12 @@ def _attempt(case: Case, plain: Array, arithmetic: Arithmetic) -> ImitatedCase |
         return None
 
     def noise_of(coarse: Container[str], rounding: Arithmetic = arithmetic) -> Array:
-        left = case.residual(imitate(case, case.step, rounding, coarse))
-        return np.zeros_like(observed) if left is None else observed - left
+        result = imitate(case, case.step, rounding, coarse)
+        left = case.residual(result)
+        # Values beyond a type's range show that it was not used, and leave no residual to judge.
+        if result is None or left is None or (np.isfinite(plain) & ~np.isfinite(result)).any():
+            return np.zeros_like(observed)
+        return observed - left
 
     noise = noise_of(affected)
     if _cosine(observed, noise) < _RELATED:

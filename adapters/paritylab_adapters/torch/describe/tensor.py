@@ -139,6 +139,13 @@ def _index(out: Any, input: Any, index: Any) -> Described:
     return None if hasattr(index, "dtype") else shared.index(out, input, index)
 
 
+@describes("flip")
+def _flip(out: Any, input: Any, *axes: Any, dims: Any = None) -> Described:
+    flipped = shared.axes_of(input, axes if dims is None else dims)
+    steps = (-1 if axis in flipped else None for axis in range(input.ndim))
+    return shared.index(out, input, tuple(slice(None, None, step) for step in steps))
+
+
 @describes("split", "chunk")
 def _split(out: Any, input: Any, _: Any = None, dim: int = 0, **__: Any) -> Described:
     return shared.split(out, input, axis=dim)

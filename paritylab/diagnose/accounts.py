@@ -1,0 +1,91 @@
+"""Give the best account of a step that differs: one cause, or one for each of its halves."""
+
+import itertools
+from collections.abc import Container
+from dataclasses import dataclass, replace
+from typing import Any
+
+from paritylab.diagnose.case import Case
+from paritylab.diagnose.identify import identified
+from paritylab.diagnose.naming import located, proven
+from paritylab.diagnose.overflow import overflow
+from paritylab.diagnose.pattern import describe_pattern
+from paritylab.diagnose.precision.halves import in_their_half
+from paritylab.diagnose.precision.recognise import beside_noise
+from paritylab.diagnose.reframe import halves, mirrored, narrowed
+from paritylab.diagnose.search import Proof, prove, prove_one, prove_single
+from paritylab.diagnose.steps import is_random
+from paritylab.findings import Finding
+from paritylab.isolate.links import oriented
+
+Familiar = Container[tuple[Any, ...]]
+_MOST_CUTS = 2
+
+
+@dataclass(frozen=True)
+class Account:
+    case: Case  # as seen from our side
+    finding: Finding
+    proof: Proof | None = None
+
+    @classmethod
+    def of(cls, proof: Proof, case: Case) -> "Account":
+        return cls(case, proven(proof), proof)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is proven, and with values that a person would have written."""
+        guesses = self.proof.guesses if self.proof else ()
+        return self.finding.confirmed and not any(guess.loose for guess in guesses)
+
+
+def explain(whole: Case, familiar: Familiar) -> list[Account]:
+    """In our order. There are several if the layers of a step each have their own fault."""
+    case = narrowed(whole)
+    account = _as_one(case, familiar)
+    if account.is_plain and not account.finding.further:
+        return [account]
+    for front, back in itertools.islice(halves(case), _MOST_CUTS):
+        parts = [*explain(front, familiar), _as_one(back, familiar)]
+        proven_parts = sum(part.is_plain for part in parts)
+        if proven_parts == len(parts) or (proven_parts and not account.finding.confirmed):
+            return parts
+    return [account]
+
+
+def single_cause(case: Case, familiar: Familiar) -> Account | None:
+    """One plain mistake that is not a matter of other weights."""
+    views = _views(case)
+    proof = prove_single(views, familiar)
+    return Account.of(proof, views[0]) if proof else None
+
+
+def _views(case: Case) -> list[Case]:
+    views = [identified(view) for view in (case, mirrored(case)) if view]
+    return (
+        [replace(a, their_step=b.step) for a, b in zip(views, views[::-1])] if views[1:] else views
+    )
+
+
+def _as_one(case: Case, familiar: Familiar) -> Account:
+    broken = overflow(case, mirrored(case))
+    if broken and broken.confirmed:
+        return Account(case, broken)
+    views = _views(case)
+    if (sharp := in_their_half(views[0])) and (proof := prove_one(sharp, familiar)):
+        return Account.of(proof, sharp)
+    proof = prove(views, familiar)
+    if not proof and (noisy := beside_noise(views[0])) is not views[0]:
+        views = [noisy]
+        proof = prove(views, familiar)
+    if not proof or (broken and any(guess.loose for guess in proof.guesses)):
+        return Account(case, broken or unknown(case))
+    return Account.of(proof, views[0])
+
+
+def unknown(case: Case) -> Finding:
+    text = describe_pattern(case)
+    for side, step in zip("AB", oriented(case.isolation.plan, case.step, case.their_step)):
+        if is_random(step):
+            text += f" {side}'s dropout is active here: put it in inference mode first."
+    return replace(located(case, "unknown"), explanation=text)

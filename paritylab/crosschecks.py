@@ -7,7 +7,7 @@ import numpy as np
 
 from paritylab.arrays import roundoff, sample
 from paritylab.diagnose.naming import main_calls
-from paritylab.diagnose.triage import Outcome
+from paritylab.diagnose.outcome import Outcome
 from paritylab.findings import Finding
 from paritylab.isolate.links import Isolation, Link
 from paritylab.isolate.sensitivity import model_sensitivity

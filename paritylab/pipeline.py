@@ -4,7 +4,8 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from paritylab.crosschecks import add_amplified_fault, left_random, unrepeatable
-from paritylab.diagnose.triage import Outcome, triage
+from paritylab.diagnose.outcome import Outcome
+from paritylab.diagnose.triage import triage
 from paritylab.isolate.substitution import run_isolation
 from paritylab.options import Options
 from paritylab.planning import make_plan

@@ -1,5 +1,7 @@
 """How the engine's own costs grow."""
 
+import statistics
+
 import numpy as np
 
 import paritylab
@@ -7,6 +9,15 @@ from benchmarks.speed.measuring import PARITYLAB, Result, run, seconds
 from benchmarks.speed.models import chain, resnet
 from paritylab.align.pairing import align
 from paritylab.graph import Call, Op, Trace, Value
+
+ONE_OF_EACH = (
+    *("padding@layer2.0.conv2", "pad-value@layer1.0.conv2", "ceil-mode@maxpool"),
+    *("stride@layer3.0.conv1", "dilation@layer2.1.conv2", "norm-eps@layer1.0.bn3"),
+    *("norm-formula@layer1.1.bn1", "train-mode@layer2.0.bn3", "activation@layer1.0.relu#3"),
+    *("weight-layout@layer4.0.conv2", "weight-order@layer1.2.bn3", "weights-differ@layer3.1.conv2"),
+    *("bias@layer2.2.conv1", "preprocessing@input", "residual@layer1.1"),
+    *("missing-layer@layer2.3.bn2", "scale@layer3.2.conv3"),
+)
 
 
 def images(batch=1, channels=3, size=224):
@@ -86,20 +97,20 @@ def diagnosis(_):
 
     def cost(*injections):
         b = resnet("keras", "resnet50", *injections)
-        return seconds(lambda: paritylab.diff(a, b, x), 2)
+        return seconds(lambda: paritylab.diff(a, b, x), 3)
 
     plain = cost()
-    for work, injection, limit in (
-        ("one fault", "padding@layer2.0.conv2", 0.5),
-        ("eps in all 53 norms", "norm-eps@*=1e-3", 2),
-    ):
-        faulty = cost(injection)
-        yield Result(
-            f"seconds that {work} adds to ResNet-50",
-            f"{faulty:.2f} s against {plain:.2f} s",
-            faulty - plain,
-            limit,
-        )
+    added = {fault: cost(fault) - plain for fault in ONE_OF_EACH}
+    slowest = max(added, key=added.get)
+    yield Result(
+        f"seconds that one fault adds to ResNet-50, for the slowest of {len(added)} causes",
+        f"{slowest}; the median is {statistics.median(added.values()):.2f} s, on {plain:.2f} s",
+        added[slowest],
+        0.5,
+    )
+    faulty = cost("norm-eps@*=1e-3")
+    work = "seconds that eps in all 53 norms adds to ResNet-50"
+    yield Result(work, f"{faulty:.2f} s against {plain:.2f} s", faulty - plain, 2)
 
 
 def training(_):

@@ -156,3 +156,14 @@ def origin(trace: Trace, key: str, kinds: tuple[str, ...] = ("identity",)) -> st
     while (call := trace.producer[key]).op.kind in kinds and call.inputs:
         key = call.inputs[0]
     return key
+
+
+def unpadded(trace: Trace, call: Call) -> str:
+    """A call's input. Hidden code that enlarges the input of a convolution is taken for padding."""
+    key = origin(trace, call.inputs[0], ("identity", "pad"))
+    before = trace.producer[key]
+    if call.op.kind == "conv" and before.op.kind == "opaque" and len(before.inputs) == 1:
+        source = before.inputs[0]
+        if not before.op.weights and trace.values[source].size < trace.values[key].size:
+            return source
+    return key

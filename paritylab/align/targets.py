@@ -10,7 +10,7 @@ from dataclasses import replace
 from paritylab.align.dumps import in_running_order, targets_by_name
 from paritylab.align.fused import regrouped
 from paritylab.align.names import named_values
-from paritylab.align.nodes import ANY, Node, origin
+from paritylab.align.nodes import ANY, Node, origin, unpadded
 from paritylab.align.pairing import Alignment, Target
 from paritylab.arrays import is_float
 from paritylab.graph import LEARNED, Call, Trace, Value
@@ -119,7 +119,8 @@ def _activated(node: Node, partner: Node, paired: set[Node]) -> Node:
     """The activation after a layer, if the opaque partner may hold it inside."""
     (later,) = node.after if len(node.after) == 1 else (node,)
     inside = partner.kind == "opaque" and later.kind == "activation" and later not in paired
-    return later if inside else node
+    has_its_own = any(each.kind == "activation" for each in partner.after)
+    return later if inside and not has_its_own else node
 
 
 def _last_step(node: Node, partner: Node) -> Node:
@@ -154,7 +155,7 @@ def _target_inputs(
     directions = {tuple(n.calls[0].op.settings.get("backward", ())) for n in (node, partner)}
     if directions == {(False,), (True,)}:
         return  # one side reverses the sequence before its recurrent layer, and the other within it
-    key, other = _unpadded(ours, node.calls[0]), _unpadded(theirs, partner.calls[0])
+    key, other = unpadded(ours, node.calls[0]), unpadded(theirs, partner.calls[0])
     # A mere rearrangement is judged with the layer that it feeds, whose weights may undo it.
     source = origin(
         ours,
@@ -175,17 +176,6 @@ def _target_inputs(
         and is_float(ours.values[key].dtype)
     ):
         targets.setdefault(key, Target(other, "feeds a pair", tentative=True))
-
-
-def _unpadded(trace: Trace, call: Call) -> str:
-    """A call's input. Hidden code that enlarges the input of a convolution is taken for padding."""
-    key = origin(trace, call.inputs[0], ("identity", "pad"))
-    before = trace.producer[key]
-    if call.op.kind == "conv" and before.op.kind == "opaque" and len(before.inputs) == 1:
-        source = before.inputs[0]
-        if not before.op.weights and trace.values[source].size < trace.values[key].size:
-            return source
-    return key
 
 
 def _target_layer_end(node: Node, ours: Trace, targets: dict[str, Target]) -> None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from paritylab.arrays import Array, is_float
 from paritylab.diagnose import steps
+from paritylab.diagnose.accounts import Account
 from paritylab.diagnose.steps import Step, starts
 from paritylab.errors import RunError
 from paritylab.findings import Finding
@@ -24,15 +25,19 @@ _MOST_RUNS = 8
 class Imitation:
     """How to make our side commit one fault."""
 
-    link: str  # the pair at which the fault showed
     key: str  # the value to change
-    step: Step  # what they compute it with; if that is unknown, the observed difference is added
+    step: Step = ()  # what they compute it with; if that is unknown, the observed change is added
+    change: tuple[Array, Array] | None = None  # ours and theirs, if not those of the pair at `key`
 
     @classmethod
-    def of(cls, link: str, key: str, step: Step) -> "Imitation":
+    def of(cls, account: Account, link: str, is_part: bool = False) -> "Imitation":
+        """With `is_part`, the pair at `link` shows other faults too."""
+        case, proof = account.case, account.proof
+        step = proof.guesses[-1].step if proof and proof.case is case else ()
         # A fitted mask or map fits the observed input alone, but is still the best there is.
-        usable = step and all(computable(call.op) for call in step)
-        return cls(link, key, step) if usable else cls(link, link, ())
+        if step and all(computable(call.op) for call in step):
+            return cls(case.key, step)
+        return cls(case.key, (), (case.ours, case.theirs)) if is_part else cls(link)
 
 
 def with_effects(
@@ -93,8 +98,10 @@ def _committed(
     way: Imitation, isolation: Isolation, kept: Mapping[str, Array], ours: Array
 ) -> Array:
     if not way.step:
-        theirs = isolation.recorded(isolation.links[way.link])
-        seen = np.asarray(isolation.seen[way.link])
+        seen, theirs = way.change or (
+            np.asarray(isolation.seen[way.key]),
+            isolation.recorded(isolation.links[way.key]),
+        )
         if not (ours.shape == seen.shape == theirs.shape and is_float(ours.dtype)):
             return theirs
         return np.asarray(

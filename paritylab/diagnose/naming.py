@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from paritylab.align.nodes import unpadded
 from paritylab.diagnose.case import Case, Guess
 from paritylab.diagnose.search import Proof
 from paritylab.diagnose.steps import NOTHING, PRODUCTS, maker, starts
@@ -54,7 +55,7 @@ def _their_call(case: Case, ours: Call) -> Call:
     later = case.step[names.index(ours.name) + 1 :] if ours.name in names else case.step
     if ours.op.kind not in PRODUCTS and any(call.op.kind in PRODUCTS for call in later):
         products = [call for call in case.their_step if call.op.kind in PRODUCTS]
-        inputs = [products[0].inputs[0]] if products else []
+        inputs = [unpadded(theirs, products[0])] if products else []
         inputs += [links[key].partner for key in starts(case.step) if key in links]
         if inputs:
             return maker(theirs, inputs[0])

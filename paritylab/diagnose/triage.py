@@ -2,25 +2,23 @@
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import replace
 
 from paritylab.diagnose.accounts import Account, explain, single_cause, unknown
 from paritylab.diagnose.attention.settling import settle_attention
 from paritylab.diagnose.case import Case
-from paritylab.diagnose.effect import Imitation, with_effects
+from paritylab.diagnose.effect import with_effects
 from paritylab.diagnose.hidden import hidden_differences
 from paritylab.diagnose.joining import joined_cases
 from paritylab.diagnose.naming import main_calls
+from paritylab.diagnose.outcome import Outcome
 from paritylab.diagnose.overflow import began_out_of_range
-from paritylab.diagnose.picture import picture
 from paritylab.diagnose.precision import (
-    Precision,
     coarser_arithmetic,
     hidden_by_rounding,
     summary,
 )
-from paritylab.diagnose.search import prove_at_once, prove_one, signature
+from paritylab.diagnose.search import prove_at_once, prove_one
 from paritylab.diagnose.steps import is_random
 from paritylab.findings import Finding
 from paritylab.isolate.links import Isolation, Link, oriented
@@ -32,17 +30,6 @@ from paritylab.sides.hosts import Host
 _MOST_JOINS = 4
 # No later layer can undo these, so they are spared the run that looks for one.
 _FINAL = {"dilation", "norm-eps", "overflow", "pad-value", "pool-count", "train-mode"}
-
-
-@dataclass
-class Outcome:
-    isolation: Isolation  # with the links that were cleared now passing
-    faults: dict[str, Finding] = field(default_factory=dict)  # by our key
-    notes: list[Finding] = field(default_factory=list)
-    undone: set[str] = field(default_factory=set)
-    coarse: dict[str, Precision] = field(default_factory=dict)  # what only precision explains
-    imitations: dict[str, Imitation] = field(default_factory=dict)  # of each fault
-    familiar: set[tuple[Any, ...]] = field(default_factory=set)  # the mistakes proven so far
 
 
 def triage(host: Host, isolation: Isolation) -> Outcome:
@@ -69,8 +56,8 @@ def triage(host: Host, isolation: Isolation) -> Outcome:
     _join_across_cancelling_layers(outcome)
     settle_attention(host, isolation, outcome.faults)
     outcome.notes.extend(_precision_notes(outcome))
-    outcome.faults = with_effects(host, isolation, outcome.faults, outcome.imitations)
-    _split_by_layer(outcome.faults)
+    ways = outcome.split_by_layer()
+    outcome.faults = with_effects(host, isolation, outcome.faults, ways)
     return outcome
 
 
@@ -86,7 +73,7 @@ def _examine(case: Case, outcome: Outcome) -> Link:
     if is_random(case.step) and is_random(case.their_step):
         return link  # neither side is wrong, and the verdict says that nothing can be told
     if link.isolated and (proof := prove_at_once(case, outcome.familiar)):
-        outcome.faults[link.key] = _record(Account.of(proof, case), link.key, outcome)
+        outcome.file(link, [Account.of(proof, case)])
         return link
     if not link.rule:
         # No amount of cancellation explains an error as large as the values themselves.
@@ -98,37 +85,21 @@ def _examine(case: Case, outcome: Outcome) -> Link:
         if precision := coarser_arithmetic(case):
             outcome.coarse[link.key] = precision
             return replace(link, passed=True, rule=None, budget=budget.widened(link.gap))
-    outcome.faults[link.key] = replace(_diagnose(case, outcome), error=link.gap.error)
+    outcome.file(link, _diagnose(case, outcome))
     return link
 
 
-def _diagnose(whole: Case, outcome: Outcome) -> Finding:
-    key = whole.link.key
-    if not whole.link.isolated or whole.budget.allows(whole.link.gap):
-        return _record(Account(whole, unknown(whole)), key, outcome)
-    first, *rest = explain(whole, outcome.familiar)
-    found = _record(first, key, outcome)
-    later = [_record(each, key, outcome) for each in rest]
-    if later:
-        outcome.imitations[key] = Imitation.of(key, key, ())
-    flat = (part for each in later for part in (replace(each, further=()), *each.further))
-    return replace(found, further=(*found.further, *flat))
-
-
-def _record(account: Account, key: str, outcome: Outcome) -> Finding:
-    case, proof = account.case, account.proof
-    if proof:
-        outcome.familiar.update(signature(proof.case, guess) for guess in proof.guesses)
-    step = proof.guesses[-1].step if proof and proof.case is case else ()
-    outcome.imitations[key] = Imitation.of(key, case.key, step)
-    return replace(account.finding, picture=picture(case))
+def _diagnose(case: Case, outcome: Outcome) -> list[Account]:
+    if not case.link.isolated or case.budget.allows(case.link.gap):
+        return [Account(case, unknown(case))]
+    return explain(case, outcome.familiar)
 
 
 def _look_beneath_rounding(outcome: Outcome, links: dict[str, Link]) -> None:
     """These pairs passed, so they become faults only where a cause is proven."""
     for case in hidden_by_rounding(outcome.isolation):
         if case.key not in outcome.coarse and (proof := prove_one(case, outcome.familiar)):
-            outcome.faults[case.key] = _record(Account.of(proof, case), case.key, outcome)
+            outcome.file(case.link, [Account.of(proof, case)])
             links[case.key] = replace(case.link, passed=False)
 
 
@@ -171,14 +142,4 @@ def _join_across_cancelling_layers(outcome: Outcome) -> None:
             for key in keys:
                 del faults[key]
             outcome.undone.update(keys[:-1])
-            faults[case.key] = _record(account, case.key, outcome)
-
-
-def _split_by_layer(faults: dict[str, Finding]) -> None:
-    """One step may span several layers, and a mistake in another of them is a fault of its own."""
-    for key, fault in list(faults.items()):
-        for other in fault.further:
-            if other.layer != fault.layer:
-                faults[f"{key} {other.layer} {other.cause}"] = replace(other, effect=fault.effect)
-        same = tuple(other for other in fault.further if other.layer == fault.layer)
-        faults[key] = replace(fault, further=same)
+            outcome.file(isolation.links[case.key], [account], is_part=True)

@@ -1,7 +1,7 @@
 """What isolation is given, and what it finds."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
@@ -16,6 +16,7 @@ from paritylab.judge.budget import Budget
 from paritylab.judge.masks import hidden_in
 from paritylab.judge.measure import Gap
 from paritylab.judge.tolerances import Tolerance
+from paritylab.layouts import spatial_sizes
 from paritylab.sides.base import Feed
 
 
@@ -90,7 +91,21 @@ class Isolation:
 
     def our_step(self, link: Link) -> list[Call]:
         """Our calls between the pairs before this one and it."""
-        return self.plan.ours.segment(link.key, self.links)
+        return [self._as_run(call) for call in self.plan.ours.segment(link.key, self.links)]
+
+    def _as_run(self, call: Call) -> Call:
+        """After a fault that changed a shape, the sizes that were recorded no longer hold."""
+        if call.op.kind not in ("reshape", "resize") or call.outputs[0] not in self.seen:
+            return call
+        shape = self.seen[call.outputs[0]].shape
+        if shape == self.plan.ours.values[call.outputs[0]].shape:
+            return call
+        sizes = (
+            {"shape": shape}
+            if call.op.kind == "reshape"
+            else {"size": spatial_sizes(shape, call.op)}
+        )
+        return replace(call, op=call.op.with_settings(**sizes))
 
     def their_step(self, link: Link) -> list[Call]:
         """Their calls over the same stretch. There are none if only we did anything."""

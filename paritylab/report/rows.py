@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from paritylab.align.nodes import weight_size
 from paritylab.diagnose.naming import main_call
-from paritylab.diagnose.triage import Outcome
+from paritylab.diagnose.outcome import Outcome
 from paritylab.graph import LEARNED, Call, Trace
 from paritylab.isolate.links import Link, oriented
 from paritylab.report.model import Coverage, Row, Status
@@ -62,7 +62,7 @@ def _rank(row: Row) -> tuple[int, bool, float]:
 def _named_calls(trace: Trace, step: Sequence[Call], end: str) -> list[Call]:
     """The calls that one comparison vouches for: its last, and any with weights."""
     last = trace.producer[end]
-    calls = [call for call in step if call is last or _is_weighted(call)]
+    calls = [call for call in step if call.name == last.name or _is_weighted(call)]
     return [call for call in calls if call.op.kind != "output"]
 
 
@@ -74,7 +74,7 @@ def _rows_of(
         oriented(plan, plan.ours, plan.theirs),
         oriented(plan, link.key, link.partner),
     )
-    value, fault = a.values[key_a], outcome.faults.get(link.key)
+    value, faults = a.values[key_a], outcome.faults_at(link.key)
     partner = main_call(b, steps[1], key_b)
     row = Row(
         "", partner.layer, status, "", value.shape, value.dtype, link.drift, link.gap.error,
@@ -82,11 +82,11 @@ def _rows_of(
     )  # fmt: skip
     for call in _named_calls(a, steps[0], key_a):
         alike = next((each for each in steps[1] if each.op.kind == call.op.kind), partner)
-        blameless: Status = "inherited" if fault else status
+        blameless: Status = "inherited" if faults else status
         yield replace(
             row, layer=call.layer, layer_b=alike.layer, kind=call.op.kind, status=blameless
         )
-    if fault:
+    for fault in faults:
         other = (
             "block" if fault.layer in a.scopes else "input" if fault.layer == "input" else "output"
         )

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from paritylab.arrays import is_float
-from paritylab.diagnose.triage import Outcome
+from paritylab.diagnose.outcome import Outcome
 from paritylab.errors import listing
 from paritylab.findings import Finding
 from paritylab.isolate.links import Isolation, oriented

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from paritylab.findings import Finding
-from paritylab.graph import Call, fingerprint
+from paritylab.graph import LEARNED, Call, fingerprint
 from paritylab.judge.measure import measure
 from paritylab.training.gradients import Pair, Weights
 from paritylab.training.pulls import Cut
@@ -55,6 +55,8 @@ def blame(steps: Steps, found: Found, weights: Weights) -> list[Finding]:
         if pair.start and why and why.factor is not None:
             before = steps.all[pair.start]
             elsewhere = _at_pass_through(_at_reader(finding, pair.step, before), pair.step, before)
+            if pair.step.main[0].op.kind not in LEARNED:
+                elsewhere = _at_learned_layer(elsewhere, steps)
         # A gradient that is wrong in the same way at the weights went wrong after them.
         alone = not any(
             p.start is None and _same(w, why) and not is_frozen(p, w, weights) for p, w in found
@@ -155,6 +157,13 @@ def _at_pass_through(finding: Finding, step: Step, before: Step) -> Finding:
         return replace(finding, layer=before.main[0].layer)
     idle = (n for n, s in a.scopes.items() if ended and s.inputs == s.outputs == before.ends[:1])
     return replace(finding, layer=next(idle, finding.layer))
+
+
+def _at_learned_layer(finding: Finding, steps: Steps) -> Finding:
+    """Code at the start of B's learned layer may share a step with nothing but A's padding."""
+    mains = (step.main for step in steps.all.values())
+    owners = (a.layer for a, b in mains if b.layer == finding.layer_b and b.op.kind in LEARNED)
+    return replace(finding, layer=next(owners, finding.layer))
 
 
 def _pass_through(step: Step, before: Step, side: int) -> Call | None:

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from paritylab.arrays import is_float
 from paritylab.diagnose.naming import main_call
-from paritylab.diagnose.triage import Outcome
+from paritylab.diagnose.outcome import Outcome
 from paritylab.findings import Finding
 from paritylab.graph import LEARNED, Call, Trace
 from paritylab.isolate.links import Link, Plan, oriented

@@ -1,0 +1,158 @@
+"""Faults beside other faults, and beside differences that cancel."""
+
+import copy
+from collections import OrderedDict
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import paritylab
+from causes_models import Apply, Hidden, sample_input, seeded, summary
+
+IMAGE = (2, 4, 12, 12)
+
+
+def conv(outputs=4, **settings):
+    return nn.Conv2d(4, outputs, 3, **{"padding": 1, **settings})
+
+
+def model(**layers):
+    """Each layer's weights depend on its name alone."""
+    for name, layer in layers.items():
+        generator = torch.Generator().manual_seed(sum(name.encode()))
+        for key, tensor in layer.state_dict().items():
+            if tensor.is_floating_point():
+                values = torch.rand(tensor.shape, generator=generator)
+                positive = tensor.ndim == 1 and key in ("weight", "running_var")
+                tensor.copy_(values + 0.3 if positive else values - 0.5)
+    return nn.Sequential(OrderedDict(layers)).eval()
+
+
+def permute_between(first, second):
+    order = [2, 0, 3, 1]
+    first.weight.data, first.bias.data = first.weight.data[order], first.bias.data[order]
+    second.weight.data = second.weight.data[:, order]
+
+
+def either_way(a, b, x=None):
+    x = sample_input(IMAGE) if x is None else x
+    return paritylab.diff(a, b, x), paritylab.diff(b, a, x)
+
+
+def test_hidden_code_and_the_layer_after_it_each_get_their_own_fault():
+    a = model(stem=conv(), body=conv())
+    b = model(stem=conv(), glitch=Hidden(np.sin), body=conv(padding_mode="reflect"))
+    for report in either_way(a, b):
+        assert [fault.cause for fault in report.faults] == ["unknown", "pad-value"]
+        assert report.faults[1].layer == "body"
+        faulty = {row.layer for row in report.layers if row.status == "fault"}
+        assert faulty == {fault.layer for fault in report.faults}
+
+
+def test_each_of_two_faults_in_one_step_has_its_own_effect():
+    def port(activation=nn.Identity, mode="zeros"):
+        return model(stem=conv(), act=activation(), body=conv(padding_mode=mode))
+
+    x = sample_input(IMAGE)
+    report = paritylab.diff(port(), port(nn.Tanh, "reflect"), x)
+    with torch.no_grad():
+        right, *alone = (
+            m(torch.from_numpy(x)) for m in (port(), port(nn.Tanh), port(mode="reflect"))
+        )
+    effects = [float((y - right).norm() / max(y.norm(), right.norm())) for y in alone]
+    assert [fault.effect for fault in report.faults] == pytest.approx(effects, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda b: setattr(b, "before", nn.Identity()), "activation"),
+        (lambda b: setattr(b, "between", nn.Tanh()), "activation"),
+        (lambda b: setattr(b.two, "padding_mode", "reflect"), "pad-value"),
+        (lambda b: setattr(b, "after", nn.Identity()), "missing-layer"),
+    ],
+)
+def test_a_fault_beside_permuted_features_is_the_only_one(change, cause):
+    a = model(
+        stem=conv(), before=nn.SiLU(), one=conv(), between=nn.ReLU(), two=conv(),
+        after=nn.BatchNorm2d(4), head=conv(),
+    )  # fmt: skip
+    b = copy.deepcopy(a)
+    permute_between(b.one, b.two)
+    assert paritylab.diff(a, b, sample_input(IMAGE)).verdict == "match"
+    change(b)
+    for report in either_way(a, b):
+        assert [(fault.cause, *fault.also) for fault in report.faults] == [(cause,)]
+
+
+class Quantised(nn.Conv2d):
+    def forward(self, x):
+        return torch.round(super().forward(x) / 0.01) * 0.01
+
+
+def test_one_step_of_unknown_code_is_not_taken_for_a_scale():
+    a = model(stem=conv(), norm=nn.InstanceNorm2d(4, affine=True), act=nn.ELU())
+    b = model(stem=Quantised(4, 4, 3, padding=1), act=nn.ELU())
+    faults = paritylab.diff(b, a, sample_input(IMAGE)).faults
+    assert {fault.layer_b: fault.cause for fault in faults}["stem"] == "unknown"
+    assert {fault.cause for fault in faults} <= {"unknown", "missing-layer"}
+
+
+@pytest.mark.parametrize("batch", [1, 2])
+def test_a_pixel_shuffle_in_plain_moves_has_its_order_named(batch):
+    def depth_first(x):
+        n, _, h, w = x.shape
+        return x.reshape(n, 2, 2, 4, h, w).permute(0, 3, 4, 1, 5, 2).reshape(n, 4, 2 * h, 2 * w)
+
+    right = Hidden(lambda x: nn.functional.pixel_shuffle(torch.from_numpy(x), 2).numpy())
+    a, b = (model(stem=conv(16), shuffle=each, head=conv()) for each in (Apply(depth_first), right))
+    report = paritylab.diff(a, b, sample_input((batch, 4, 6, 6)))
+    assert summary(report) == [("shuffle", "flatten-order")]
+
+
+def test_weights_cast_to_half_precision_still_tell_alike_branches_apart():
+    class Branches(nn.Module):
+        def __init__(self, layers, order):
+            super().__init__()
+            self.layers, self.order = nn.ModuleList(layers), order
+
+        def forward(self, x):
+            return sum(self.layers[index](x).tanh() for index in self.order)
+
+    layers = seeded(nn.Sequential(conv(), conv(), conv()))
+    a = Branches(layers, (0, 1, 2))
+    b = Branches(copy.deepcopy(layers)[::-1], (0, 1, 2)).bfloat16()
+    pairs = {row.layer: row.layer_b for row in paritylab.diff(a, b, sample_input(IMAGE)).layers}
+    assert [pairs[f"layers.{index}"] for index in range(3)] == ["layers.2", "layers.1", "layers.0"]
+
+
+def test_a_small_factor_that_moves_to_the_next_layer_is_no_fault_in_half_precision():
+    a = model(one=conv(), act=nn.ReLU(), two=conv())
+    b = copy.deepcopy(a)
+    b.one.weight.data *= 1.025
+    b.one.bias.data *= 1.025
+    b.two.weight.data /= 1.025
+    assert paritylab.diff(a, b.bfloat16(), sample_input(IMAGE)).verdict == "match"
+
+
+def test_values_beyond_float16_do_not_pass_a_fault_off_as_its_rounding():
+    a = seeded(nn.Sequential(nn.Linear(8, 8)))
+    b = copy.deepcopy(a)
+    b[0].weight.data *= 1 + 3e-4 * torch.randn(8, 8, generator=torch.Generator().manual_seed(0))
+    report = paritylab.diff(a, b, 1e5 * sample_input((3, 8)))
+    assert summary(report) == [("0", "weights-differ")]
+
+
+@pytest.mark.parametrize("value", [0.1, 0.7, 0.9036])
+def test_a_plain_loop_over_a_blank_image_is_rounding(value):
+    def looped(x):
+        return x.reshape(*x.shape[:2], -1).cumsum(-1)[..., -1] / np.float32(x[0, 0].size)
+
+    a, b = (model(pool=each) for each in (Apply(lambda x: x.mean((2, 3))), Hidden(looped)))
+    x = np.full((2, 4, 48, 48), value, np.float32)
+    x[..., :4, :4] = sample_input((2, 4, 4, 4))
+    assert paritylab.diff(a, b, x).verdict == "match"
+    wrong = model(pool=Hidden(lambda x: looped(x[..., 1:])))
+    assert paritylab.diff(a, wrong, x).verdict == "diverged"

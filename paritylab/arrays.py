@@ -5,7 +5,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,7 @@ from paritylab.errors import ParityError
 Array = NDArray[Any]
 Shape = tuple[int, ...]
 
+Rounding = Literal["even", "away", "down"]
 SAMPLE_SIZE = 4096
 _DEEPEST = 64
 
@@ -158,3 +159,25 @@ def leaves(tree: Any) -> dict[str, Any]:
     found: dict[str, Any] = {}
     map_leaves(found.setdefault, tree)
     return found
+
+
+def without_low_bits(array: Array, count: int, rounding: Rounding = "even") -> Array:
+    """As float32 with so many bits of the mantissa gone: 13 for TF32, and 16 for bfloat16."""
+    bits = np.asarray(array, np.float32, order="C").view(np.uint32)
+    half = np.uint32(1 << count - 1)
+    if rounding != "down":
+        bits = bits + (half if rounding == "away" else half - 1 + (bits >> count & 1))
+    return (bits >> count << count).view(np.float32)
+
+
+def rounded_to(array: Array, dtype: str) -> Array:
+    """The nearest values that a narrower type holds. Shifting bits spares importing ml_dtypes."""
+    with np.errstate(all="ignore"):
+        if dtype == "bfloat16":
+            return without_low_bits(array, 16)
+        return array.astype(dtype).astype(np.float32)
+
+
+def survives(array: Array, dtype: str) -> bool:
+    """Whether a round trip through this type leaves every value as it is."""
+    return np.array_equal(rounded_to(array, dtype).astype(array.dtype), array, equal_nan=True)

@@ -5,14 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from paritylab.arrays import roundoff, sample
+from paritylab.arrays import Array, roundoff, sample
 from paritylab.diagnose.naming import main_calls
 from paritylab.diagnose.outcome import Outcome
 from paritylab.findings import Finding
+from paritylab.graph import Trace
 from paritylab.isolate.links import Isolation, Link
 from paritylab.isolate.sensitivity import model_sensitivity
 from paritylab.judge.measure import measure
 from paritylab.recording import Run
+from paritylab.sides.base import Feed, Side, Stop
 from paritylab.sides.hosts import Host
 
 _MARGIN = 30  # the jitter is one random draw, and a chaotic model amplifies each draw differently
@@ -20,17 +22,25 @@ _MARGIN = 30  # the jitter is one random draw, and a chaotic model amplifies eac
 
 def unrepeatable(run: Run) -> str | None:
     """Why this side cannot be trusted, if a second run on the same input gives other values."""
-    again = run.host.record(run.feed, whole=False).result()
-    for key, value in run.trace.values.items():
-        if key in again.values:
-            error = measure(value.sampled(), again.values[key].sampled()).error
+    layer = run.host.submit(_first_to_change, run.feed, run.trace).result()
+    return layer and (
+        f"{run.host.role} is not repeatable: two runs on one input first differ at "
+        f"'{layer}'. Turn off its randomness, or pass the noise in as an input."
+    )
+
+
+def _first_to_change(side: Side, feed: Feed, trace: Trace) -> str | None:
+    changed: list[str] = []
+
+    def visit(key: str, array: Array) -> None:
+        if value := trace.values.get(key):
+            error = measure(value.sampled(), sample(array)).error
             if error > max(1e-4, 4 * roundoff(value.dtype)):
-                layer = run.trace.producer[key].layer
-                return (
-                    f"{run.host.role} is not repeatable: two runs on one input first differ at "
-                    f"'{layer}'. Turn off its randomness, or pass the noise in as an input."
-                )
-    return None
+                changed.append(trace.producer[key].layer)
+                raise Stop
+
+    side.rerun(feed, visit)
+    return next(iter(changed), None)
 
 
 def left_random(a: Run, b: Run) -> str | None:

@@ -203,7 +203,7 @@ def _moved(
     # is left there is set against what the same layers make of mere noise.
     shaken = expected * (1 + noise * np.random.default_rng(0).normal(size=expected.shape))
     key, outputs = right.key, [actual, expected, shaken.astype(np.float32)]
-    while math.isfinite(moved) and (reader := model.sole_reader(key)):
+    while math.isfinite(moved) and (reader := model.sole_reader(key)) and reader.kind != "rnn":
         outputs = [port.alone(reader, {**values, key: x}) for x in outputs]
         left, blind = distance(*outputs[:2]), reader.kind in _BLIND and reader["form"] != "batch"
         if blind and left < last / 100:

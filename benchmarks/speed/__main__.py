@@ -15,6 +15,7 @@ SECTIONS = {
     "scaling": engine.scaling,
     "alignment": engine.alignment,
     "diagnosis": engine.diagnosis,
+    "dumps": engine.diagnosis_in_dumps,
     "training": engine.training,
     "features": features.every_feature,
     "big-models": features.big_models,

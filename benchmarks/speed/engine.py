@@ -1,6 +1,8 @@
 """How the engine's own costs grow."""
 
+import copy
 import statistics
+from functools import partial
 
 import numpy as np
 
@@ -10,9 +12,10 @@ from benchmarks.speed.models import chain, resnet
 from paritylab.align.pairing import align
 from paritylab.graph import Call, Op, Trace, Value
 
+MOVED_STRIDE = "stride@layer3.0.conv1"  # two faults: it leaves one layer for another
 ONE_OF_EACH = (
     *("padding@layer2.0.conv2", "pad-value@layer1.0.conv2", "ceil-mode@maxpool"),
-    *("stride@layer3.0.conv1", "dilation@layer2.1.conv2", "norm-eps@layer1.0.bn3"),
+    *("dilation@layer2.1.conv2", "norm-eps@layer1.0.bn3"),
     *("norm-formula@layer1.1.bn1", "train-mode@layer2.0.bn3", "activation@layer1.0.relu#3"),
     *("weight-layout@layer4.0.conv2", "weight-order@layer1.2.bn3", "weights-differ@layer3.1.conv2"),
     *("bias@layer2.2.conv1", "preprocessing@input", "residual@layer1.1"),
@@ -101,6 +104,7 @@ def diagnosis(_):
 
     plain = cost()
     added = {fault: cost(fault) - plain for fault in ONE_OF_EACH}
+    added[MOVED_STRIDE] = (cost(MOVED_STRIDE) - plain) / 2
     slowest = max(added, key=added.get)
     yield Result(
         f"seconds that one fault adds to ResNet-50, for the slowest of {len(added)} causes",
@@ -130,3 +134,40 @@ def training(_):
     allowed = inference + 3 * seconds(both_steps, 1)
     work = "training ResNet-18 at batch 8, over an inference diff and three steps of each side"
     yield Result(work, f"{ours:.1f} s against {allowed:.1f} s", ours / allowed, 1)
+
+
+def diagnosis_in_dumps(folder):
+    """Nothing of B can be read, so each cause has to guess."""
+    import torch
+
+    a, x = resnet("torch", "resnet50").model, images()
+
+    def cost(depth, change):
+        b, saved = copy.deepcopy(a), {}
+        with torch.no_grad():
+            change(b)
+            for name, module in b.named_modules():
+                is_leaf = not list(module.children()) and "relu" not in name
+                if (is_leaf and (depth > 1 or "." not in name)) or name.count(".") == depth == 1:
+                    module.register_forward_hook(partial(keep, saved, name))
+            b(torch.from_numpy(x))
+        np.savez(dump := folder / "b.npz", **saved)
+        return seconds(lambda: paritylab.diff(a, dump, x), 2)
+
+    def keep(saved, name, module, inputs, output):
+        saved[name] = output.numpy().copy()
+
+    def other_weights(b):
+        weight = b.layer1[0].conv2.weight
+        weight *= 1 + 0.1 * torch.randn(weight.shape, generator=torch.Generator().manual_seed(0))
+
+    changes = {
+        "eps": lambda b: setattr(b.layer1[1].bn2, "eps", 1e-3),
+        "padding": lambda b: setattr(b.layer2[1].conv2, "padding_mode", "reflect"),
+        "other weights": other_weights,
+        "no known cause": lambda b: b.layer3[1].bn2.register_forward_hook(lambda *io: io[2].sin()),
+    }
+    for depth, what in ((2, "every layer"), (1, "each block")):
+        plain = cost(depth, lambda b: None)
+        added = (f"{name} {cost(depth, change) - plain:.1f} s" for name, change in changes.items())
+        yield Result(f"what a fault adds to ResNet-50 against a dump of {what}", ", ".join(added))

@@ -100,10 +100,10 @@ class Walk:
                 hops > 0 and (node.size != other.size or node.weight_size != other.weight_size),
                 hops,
                 not (named and not is_automatic(node.layer)),
+                behind >> other.index & 1,
                 node.fingerprint != other.fingerprint,
                 node.weight_size != other.weight_size,
                 node.size != other.size,
-                behind >> other.index & 1,
                 -len(starts.intersection(other.before)) if not node.learned else 0,
                 len(ends.symmetric_difference(below[other])),
                 node.calls[0].op.settings.get("function")

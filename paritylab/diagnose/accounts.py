@@ -14,8 +14,10 @@ from paritylab.diagnose.precision.halves import in_their_half
 from paritylab.diagnose.precision.recognise import beside_noise
 from paritylab.diagnose.reframe import halves, mirrored, narrowed
 from paritylab.diagnose.search import Proof, prove, prove_one, prove_single
-from paritylab.diagnose.steps import is_random
+from paritylab.diagnose.steps import PRODUCTS, is_random
+from paritylab.errors import listing
 from paritylab.findings import Finding
+from paritylab.graph import LEARNED
 from paritylab.isolate.links import oriented
 
 Familiar = Container[tuple[Any, ...]]
@@ -84,8 +86,24 @@ def _as_one(case: Case, familiar: Familiar) -> Account:
 
 
 def unknown(case: Case) -> Finding:
-    text = describe_pattern(case)
-    for side, step in zip("AB", oriented(case.isolation.plan, case.step, case.their_step)):
+    plan, text = case.isolation.plan, describe_pattern(case)
+    for side, step in zip("AB", oriented(plan, case.step, case.their_step)):
         if is_random(step):
             text += f" {side}'s dropout is active here: put it in inference mode first."
-    return replace(located(case, "unknown"), explanation=text)
+    found = located(case, "unknown")
+    if block := _block_of(case):
+        layers = dict.fromkeys(call.layer for call in case.step if call.op.kind in LEARNED)
+        text += (
+            f" It lies somewhere among {listing(layers)}. Record those on both sides to narrow it."
+        )
+        found = replace(found, layer=block) if plan.ours_is_a else replace(found, layer_b=block)
+    return replace(found, explanation=text.strip())
+
+
+def _block_of(case: Case) -> str | None:
+    """The module around a step of several heavy layers, none of which can be singled out."""
+    heavy = [call for call in case.step if call.op.kind in PRODUCTS]
+    if len({call.layer for call in heavy}) < 2:
+        return None
+    first, last = (case.trace.ancestry(call) for call in (heavy[0], heavy[-1]))
+    return next((name for name in first if name in last), None)

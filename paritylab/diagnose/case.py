@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -96,6 +96,11 @@ class Case:
         """Whether all that they do in this step can be read."""
         wired = self.isolation.plan.theirs.wired
         return wired and all(computable(call.op) for call in self.their_step)
+
+    @cached_property
+    def remembered(self) -> dict[object, Any]:
+        """What is costly to make and several searches want, by the function that makes it."""
+        return {}
 
     @cached_property
     def distance(self) -> Gap:
@@ -264,3 +269,8 @@ class Case:
         shaken = [self.replay(step, shake) for _ in range(8 if result.size < 64 else 1)]
         gaps = [measure(moved, result) for moved in shaken if moved is not None]
         return self.budget.widened(max(gaps, key=lambda gap: gap.error)) if gaps else self.budget
+
+
+def members(case: Case, **changes: Any) -> dict[str, Any]:
+    """What a subclass needs to take a case's place."""
+    return {each.name: getattr(case, each.name) for each in fields(Case)} | changes

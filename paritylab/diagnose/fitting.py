@@ -7,10 +7,12 @@ import numpy as np
 
 from paritylab.arrays import Array
 from paritylab.diagnose.case import Case
+from paritylab.diagnose.corner import corner_for
 from paritylab.diagnose.steps import Step
 
 EVIDENCE = 4  # elements needed for each number that is fitted
 _ROUNDS = 16
+_COARSE = 1e-3  # an error that float32 is fine enough to start on
 _PATIENCE = 5e8  # effort, after which a fit must explain much from its first round
 _SIGNIFICANT = 50  # times the variance of one element
 _NO_WORSE = 1.3  # a round number may leave this much more than the best fit does
@@ -55,8 +57,11 @@ def fit(
     It yields nothing if no number explains much. `first` and `second` start a secant search.
     """
 
+    case = corner_for(case, build(first)) or case
+    exact = case.distance.error < _COARSE
+
     def lack(value: float) -> Array | None:
-        residual = case.residual(case.trial(build(value), exact=True))
+        residual = case.residual(case.trial(build(value), exact))
         return None if residual is None else residual.ravel()
 
     start = case.residual(case.ours)
@@ -79,6 +84,7 @@ def fit(
             return
         move = -float(slope @ now) / steepness
         left = float(np.linalg.norm(now + move * slope))
+        exact |= left < whole / 2  # it is worth the cost of float64 from here on
         value, before, second = second, now, second + move
         if second <= least:
             second = least + (value - least) / 30

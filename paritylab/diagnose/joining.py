@@ -4,10 +4,12 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from paritylab.diagnose.accounts import Account
 from paritylab.diagnose.case import Case
 from paritylab.diagnose.steps import fold_padding, loaded, starts
 from paritylab.findings import Finding
 from paritylab.isolate.links import Isolation
+from paritylab.isolate.spans import far_below
 
 # What a permuted feature, or a factor or bias that moved to the next layer, is taken for.
 _CANCELLING = {"bias", "flatten-order", "scale", "weight-layout", "weight-order", "weights-differ"}
@@ -26,6 +28,18 @@ def joined_cases(
             is_new = may_cancel and inner[count - 1] in faults
             if is_new and (case := _joined(isolation, key, inner[:count])):
                 yield keys, case
+
+
+def cancel_beside(account: Account, members: Mapping[str, Finding]) -> bool:
+    """Whether two of the faults undo each other, where one alone could only have faded."""
+    found, links = account.finding, account.case.isolation.links
+    others = [
+        links[key]
+        for key, fault in members.items()
+        if (fault.layer, fault.cause, fault.also) != (found.layer, found.cause, ())
+    ]
+    left = found.proof or 0.0
+    return len(others) > 1 and all(far_below(left, link) for link in others)
 
 
 def _may_cancel(fault: Finding) -> bool:

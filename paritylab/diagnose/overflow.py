@@ -26,7 +26,7 @@ def began_out_of_range(case: Case) -> bool:
     """Whether the step was fed the result of an earlier overflow."""
     for key in starts(case.step):
         value = case.value(key)
-        if not _finite(value) or finite_peak(value) > _limit(
+        if not _finite(value) or finite_peak(value) >= _limit(
             dtype_named(case.trace.values[key].dtype)
         ):
             return True

@@ -10,6 +10,7 @@ from typing import Any
 from paritylab.arrays import Array
 from paritylab.diagnose.case import Case, Guess
 from paritylab.diagnose.causes import CAUSES, LAST_RESORTS, SUBTLE, Cause
+from paritylab.diagnose.corner import corner_for, rules_out
 from paritylab.diagnose.precision import coarser_arithmetic
 from paritylab.diagnose.steps import changed
 from paritylab.graph import Call
@@ -24,6 +25,7 @@ _LIKELIEST = 8  # a cause's first guesses for each call, which are tried whateve
 _CAUSE_EFFORT = 2e8  # for the rest of them
 _PAIR_EFFORT = 6e8  # a case that has cost this much is not searched further for two mistakes
 _FIRST_GUESSES = 5
+_HELPS = 0.95  # the most that a first guess may leave, to be worth that much
 
 
 @dataclass(frozen=True)
@@ -89,7 +91,7 @@ def prove_single(views: Sequence[Case], familiar: Container[tuple[Any, ...]]) ->
 def _guesses(case: Case, causes: Sequence[Cause]) -> Iterator[Guess]:
     for cause in causes:
         began, counts = case.effort.spent, Counter[str]()
-        for guess in cause(case):
+        for guess in case.remembered.get(cause) or cause(case):
             counts[guess.call.name] += 1
             is_due = (
                 counts[guess.call.name] <= _LIKELIEST or case.effort.spent - began < _CAUSE_EFFORT
@@ -149,6 +151,8 @@ def _guessed(
     """The first guess that is proven, unless a later one is plainly better."""
     best: tuple[Guess, float] | None = None
     for guess in _guesses(case, causes):
+        if rules_out(case, guess.step):
+            continue
         if (left := _left(case, guess, case.trial(guess.step))) is None:
             continue
         if best:
@@ -165,8 +169,11 @@ def _guessed(
 def _repeated(case: Case) -> Proof | None:
     """One wrong setting in several like layers of a long step, as a wrong default gives."""
     kinds = Counter(call.op.kind for call in case.calls("norm", "activation"))
+    if max(kinds.values(), default=0) < 2:
+        return None
+    case.remembered.update({cause: list(cause(case)) for cause in SUBTLE})
     tried = set()
-    for guess in _guesses(case, SUBTLE) if max(kinds.values(), default=0) > 1 else ():
+    for guess in _guesses(case, SUBTLE):
         others = [
             c for c in case.calls(guess.call.op.kind) if c.op.settings == guess.call.op.settings
         ]
@@ -174,7 +181,8 @@ def _repeated(case: Case) -> Proof | None:
         if len(others) < 2 or guess.loose or not is_new:
             continue
         tried.add(signature(case, guess))
-        if _left(case, whole := _in_each(case, guess, others), case.trial(whole.step)) is None:
+        whole = _in_each(case, guess, others)
+        if rules_out(case, whole.step) or _left(case, whole, case.trial(whole.step)) is None:
             continue
         for call in list(others):  # name only the layers in which the mistake shows
             fewer = _in_each(case, guess, [each for each in others if each is not call])
@@ -198,19 +206,20 @@ def _two(case: Case, familiar: Container[tuple[Any, ...]]) -> Proof | None:
     """Take up each of the most promising guesses, and explain what it leaves."""
     if case.effort.spent > _PAIR_EFFORT:
         return None
-    promising: dict[tuple[str, str], tuple[float, Guess, Array]] = {}
+    promising: dict[tuple[str, str], tuple[float, Guess]] = {}
     for guess in _guesses(case, CAUSES):
-        result = case.trial(guess.step)
-        error = case.gap(result).error
-        rank = 0.0 if guess.visible else error
+        judge = corner_for(case, guess.step) or case
+        share = judge.gap(judge.trial(guess.step)).error / min(judge.distance.error or 1, 2)
+        rank = 0.0 if guess.visible else share
         slot = guess.cause, guess.call.name
-        is_best = rank < promising.get(slot, (math.inf,))[0]
-        if result is not None and is_best and not guess.loose:
-            promising[slot] = rank, guess, result
-    for _, first, result in sorted(promising.values(), key=lambda entry: entry[0])[:_FIRST_GUESSES]:
-        if case.effort.spent > 2 * _PAIR_EFFORT and not first.visible:
+        if rank < promising.get(slot, (math.inf,))[0] and not guess.loose:
+            promising[slot] = rank, guess
+    for rank, first in sorted(promising.values(), key=lambda entry: entry[0])[:_FIRST_GUESSES]:
+        patience = 2 * _PAIR_EFFORT if rank < _HELPS else _PAIR_EFFORT / 6
+        if case.effort.spent > patience and not first.visible:
             break
-        proof = _guessed(case.after(first, result), CAUSES, familiar)
+        result = case.trial(first.step)
+        proof = None if result is None else _guessed(case.after(first, result), CAUSES, familiar)
         if not proof or (second := proof.guesses[0]).cause == first.cause:
             continue
         # Fitted numbers could make up for a wrong first guess; a bias alone cannot.

@@ -9,7 +9,7 @@ from paritylab.diagnose.attention.settling import settle_attention
 from paritylab.diagnose.case import Case
 from paritylab.diagnose.effect import with_effects
 from paritylab.diagnose.hidden import hidden_differences
-from paritylab.diagnose.joining import joined_cases
+from paritylab.diagnose.joining import cancel_beside, joined_cases
 from paritylab.diagnose.naming import main_calls
 from paritylab.diagnose.outcome import Outcome
 from paritylab.diagnose.overflow import began_out_of_range
@@ -138,7 +138,8 @@ def _join_across_cancelling_layers(outcome: Outcome) -> None:
     """A fault beside two layers that undo each other keeps them from agreeing, so all stand out."""
     isolation, faults = outcome.isolation, outcome.faults
     for keys, case in itertools.islice(joined_cases(isolation, faults), _MOST_JOINS):
-        if faults.keys() >= set(keys) and (account := single_cause(case, outcome.familiar)):
+        account = single_cause(case, outcome.familiar) if faults.keys() >= set(keys) else None
+        if account and cancel_beside(account, {key: faults[key] for key in keys}):
             for key in keys:
                 del faults[key]
             outcome.undone.update(keys[:-1])

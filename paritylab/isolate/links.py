@@ -1,6 +1,7 @@
 """What isolation is given, and what it finds."""
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -88,6 +89,15 @@ class Isolation:
             if link.masked
             else self.recorded(link)
         )
+
+    def irrelevant_to(self, keys: Collection[str]) -> set[str]:
+        """The pairs that a run need not substitute, to repeat these pairs and all after them."""
+        if any(call.guessed for call in self.plan.ours.calls):
+            return set()  # unhooked code may read any earlier value
+        before = set(itertools.takewhile(lambda key: key not in keys, self.links))
+        later = (link for key, link in self.links.items() if key not in before)
+        read = {key for link in later for call in self.our_step(link) for key in call.inputs}
+        return {key for key in before - read if self.links[key].drift is not None}
 
     def our_step(self, link: Link) -> list[Call]:
         """Our calls between the pairs before this one and it."""

@@ -37,9 +37,11 @@ def _rerun(
 ) -> dict[str, Gap]:
     wanted = {link.key for link in links}
     moved: dict[str, Gap] = {}
-    rng = np.random.default_rng(0)
+    rng, irrelevant = np.random.default_rng(0), isolation.irrelevant_to(wanted)
 
     def visit(key: str, ours: Array) -> Array | None:
+        if key in irrelevant:
+            return None
         if key in wanted:
             moved[key] = measure(ours, np.asarray(isolation.seen[key]))
             if len(moved) == len(wanted):

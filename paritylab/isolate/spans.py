@@ -25,6 +25,11 @@ _FAR_BELOW = 10
 _FAR_BELOW_IN_HALF = 2  # rounding leaves no more room below a difference of a few percent
 
 
+def far_below(error: float, link: Link) -> bool:
+    """Whether this little is left of what the pair showed alone."""
+    return error * (_FAR_BELOW if link.unit < HALF else _FAR_BELOW_IN_HALF) <= link.gap.error
+
+
 @dataclass
 class Span:
     members: list[str]  # the suspects in it
@@ -52,9 +57,12 @@ class _Wave:
     inside: dict[str, _Open] = field(default_factory=dict)
     busy_until: int = 0
 
+    def __post_init__(self) -> None:
+        self.irrelevant = self.isolation.irrelevant_to(self.trying)
+
     def visit(self, key: str, ours: Array) -> Array | None:
         trace = self.isolation.plan.ours
-        if key not in trace.producer:
+        if key not in trace.producer or key in self.irrelevant:
             return None
         call = trace.producer[key]
         position = trace.position[call.name]
@@ -101,19 +109,16 @@ class _Wave:
         step = self.isolation.our_step(link)
         for span in spans if not link.passed else ():
             span.members.append(link.key)
-        far_below = _FAR_BELOW if link.unit < HALF else _FAR_BELOW_IN_HALF
         # A small difference may lie within the rounding of several steps, and still be all there.
         lingers = link.passed and 0 < state.error < 2 * gap.error
         allowed = link.budget.times(2 * math.sqrt(variance) / (link.budget.error or 1))
         if allowed.allows(gap) and not lingers:
-            if not link.passed and link.gap.error < far_below * gap.error:
+            if not link.passed and not far_below(gap.error, link):
                 self._fail(state.roots)
             for span in spans:
                 span.end, span.error = link.key, max(span.error, gap.error)
                 # A small fault that merely lies before a pair of cancelling layers is not undone.
-                span.failed |= (
-                    self.isolation.links[span.members[0]].gap.error < far_below * gap.error
-                )
+                span.failed |= not far_below(gap.error, self.isolation.links[span.members[0]])
                 span.failed |= link.passed and not self._undoes(span, step, state, gap)
             return None
         innocents = state.innocents + (link.passed and any(c.op.kind in _MIXING for c in step))

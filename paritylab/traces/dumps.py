@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from paritylab.arrays import Array, is_float, sample
+from paritylab.arrays import Array, is_float, sample, survives
 from paritylab.graph import Call, Op, Scope, Trace, Value
 from paritylab.store import Stored
 
@@ -87,16 +87,6 @@ def _fitting_types(stored: Stored) -> list[str]:
     narrower = (dtype for dtype in _NARROWER if dtype != stored.dtype.name)
     start = array.reshape(-1)[:256]  # enough to rule a type out, without reading the tensor
     return [dtype for dtype in narrower if survives(start, dtype) and survives(array, dtype)]
-
-
-def survives(array: Array, dtype: str) -> bool:
-    """Whether a round trip through this type leaves every value as it is."""
-    with np.errstate(all="ignore"):
-        if dtype == "bfloat16":  # the upper half of a float32, which spares importing ml_dtypes
-            narrowed = (array.astype(np.float32).view(np.uint32) >> 16 << 16).view(np.float32)
-        else:
-            narrowed = array.astype(dtype)
-        return np.array_equal(narrowed.astype(array.dtype), array, equal_nan=True)
 
 
 def _has_many_fractions(array: Array) -> bool:

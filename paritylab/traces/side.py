@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from paritylab.arrays import Array, dtype_named, is_float, roundoff
+from paritylab.arrays import Array, dtype_named, is_float, roundoff, survives
 from paritylab.errors import ParityError, RunError
 from paritylab.graph import Call, Trace, Value
 from paritylab.inputs.feeds import describe
@@ -15,7 +15,6 @@ from paritylab.layouts import common_orders
 from paritylab.ops import computable, evaluate
 from paritylab.sides.base import Feed, InputSpec, Profile, Side, Stop
 from paritylab.tape import Tape, Visit
-from paritylab.traces.dumps import survives
 
 _INPUT_ROUNDOFFS = 16  # two machines' preprocessing of one image may differ by about this much
 

@@ -9,11 +9,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from paritylab.judge.budget import SINGLE
 from paritylab.training.blame import Explanation, blame, explain, is_frozen
 from paritylab.training.gradients import Pair, Weights, input_pairs, weight_pairs
 from paritylab.training.paths import Paths
 from paritylab.training.results import Results
 from paritylab.training.steps import Pulled, Steps
+
+_SATURATED = 9  # beyond this, tanh is exactly 1 in float32
 
 
 @dataclass
@@ -140,10 +143,15 @@ class Backward:
         if pair.start is None or not calls:
             return False
         x, (a, b) = pulled.cuts[pair.start].substitute().astype(np.float64), pair.arrays()
-        corners = x == np.round(x)
         if a.shape != x.shape:
             return False
-        if pair.allows(a, np.where(corners, a, b)):
+        excused = x == np.round(x)
+        given = pulled.cuts[pair.step.link.key].gradient()
+        if pair.step.of_kind("activation") and given.shape == x.shape:
+            # A slope such as 1 - tanh(x)^2 is lost to cancellation, and GELU multiplies it by a cubic.
+            reach = np.minimum(np.abs(x), _SATURATED)
+            excused |= np.abs(a - b) <= SINGLE * np.abs(given) * (8 + 4 * reach + reach**3 / 2)
+        if pair.allows(a, np.where(excused, a, b)):
             return True
         chooses = any(
             call.op.kind == "opaque" or str(call.op.settings["function"])[:3] in ("max", "min")
@@ -152,7 +160,7 @@ class Backward:
         if not chooses or self._explain(pair, pulled):
             return False
         _, which, counts = np.unique(x.ravel(), return_inverse=True, return_counts=True)
-        return pair.allows(a, np.where(corners | (counts[which] > 1).reshape(x.shape), a, b))
+        return pair.allows(a, np.where(excused | (counts[which] > 1).reshape(x.shape), a, b))
 
 
 def _made_in(steps: Steps, key: str) -> Iterable[str]:

@@ -156,3 +156,11 @@ def test_a_plain_loop_over_a_blank_image_is_rounding(value):
     assert paritylab.diff(a, b, x).verdict == "match"
     wrong = model(pool=Hidden(lambda x: looped(x[..., 1:])))
     assert paritylab.diff(a, wrong, x).verdict == "diverged"
+
+
+def test_a_small_fault_is_not_lost_in_a_larger_one_after_it():
+    a, b = (model(one=conv(), act=nn.Tanh(), two=conv()) for _ in "ab")
+    b.one.weight.data *= 1 + 3e-6 * torch.from_numpy(sample_input((4, 4, 3, 3)))
+    b.two.weight.data = b.two.weight.data.flip(2, 3)
+    report = paritylab.diff(a, b, sample_input(IMAGE))
+    assert summary(report) == [("one", "weights-differ"), ("two", "weight-layout")]

@@ -118,6 +118,12 @@ def transpose(x: Any, order: Sequence[int]) -> Described:
     return Op("transpose", {"order": tuple(int(axis) % x.ndim for axis in order)}), [x]
 
 
+def moveaxis(out: Any, x: Any, source: int, destination: int) -> Described:
+    order = list(range(x.ndim))
+    order.insert(destination % x.ndim, order.pop(source))
+    return transpose(x, order)
+
+
 def split(out: Any, x: Any, sizes: Any = None, axis: int = 0, **_: Any) -> Described:
     found = tuple(part.shape[axis] for part in out)
     return Op("split", {"axis": int(axis) % x.ndim, "sizes": found}), [x]

@@ -85,12 +85,6 @@ def _swapaxes(out: Any, x: Any, axis1: int = -2, axis2: int = -1) -> Described:
     return describe.transpose(x, order.tolist())
 
 
-def _moveaxis(out: Any, x: Any, source: int, destination: int) -> Described:
-    order = list(range(x.ndim))
-    order.insert(destination % x.ndim, order.pop(source))
-    return describe.transpose(x, order)
-
-
 _BINARY = ("add", "sub", "mul", "div", "pow")
 FUNCTIONS: dict[str, Describer] = {
     **describe.ELEMENTWISE,
@@ -112,7 +106,7 @@ FUNCTIONS: dict[str, Describer] = {
     "getitem": describe.index,
     "layer_norm": lambda out, x, weight, bias, eps: norm("layer", x, eps, weight, bias),
     "matmul": describe.matmul,
-    "moveaxis": _moveaxis,
+    "moveaxis": describe.moveaxis,
     "neg": activation("neg"),
     "pad": describe.pad,
     "rms_norm": lambda out, x, weight, eps: norm("rms", x, eps, weight),

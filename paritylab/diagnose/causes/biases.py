@@ -57,6 +57,12 @@ def bias(case: Case) -> Iterator[Guess]:
     for call in case.calls(*PRODUCTS, "norm", "rnn"):
         ours, declared = _biases(weights_of(call.op)), their_weights(case, call)
         theirs = _biases(declared or {})
+        if (
+            declared
+            and not case.value(call.inputs[0]).any()
+            and _other_matrix(case, call, declared)
+        ):
+            continue  # on zeros, other weights show only in their bias
         for biases, values in _mistakes(call, ours) if ours else ():
             visible = declared is not None and case.alike(_total(biases), _total(theirs))
             if visible or (case.guessing and (declared is None or len(case.their_step) > 1)):
@@ -68,6 +74,13 @@ def bias(case: Case) -> Iterator[Guess]:
         elif not ours and declared is None and case.guessing and call.outputs[0] == case.key:
             yield from _fitted(case, call)
     yield from _added_apart(case)
+
+
+def _other_matrix(case: Case, call: Call, theirs: Weights) -> bool:
+    ours = weights_of(call.op)
+    return "weight" in ours.keys() & theirs.keys() and not case.alike(
+        ours["weight"], theirs["weight"]
+    )
 
 
 def _fitted(case: Case, call: Call) -> Iterator[Guess]:

@@ -99,7 +99,8 @@ def _geometry(
             values = [tuple(theirs.settings[name])] if theirs else values
             changes = (_with_geometry(case, call, **{name: v}) for v in dict.fromkeys(values))
             for op in _sized(case, call, itertools.chain.from_iterable(changes)):
-                if name != "dilation" or _spans(op) != _spans(call.op):
+                is_new = name != "dilation" or _spans(op) != _spans(call.op)
+                if is_new and (op.kind != "pool" or max(op.window) > 1):  # which is no pool
                     yield from case.vary(cause, call, op, describe)
 
 

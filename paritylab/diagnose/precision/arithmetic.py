@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from paritylab.align.nodes import weight_size
-from paritylab.arrays import Array, dtype_named, is_float
+from paritylab.arrays import Array, is_float, rounded_to, without_low_bits
 from paritylab.graph import LEARNED, Call, Op
 
 PRODUCTS = ("attention", "conv", "conv_transpose", "dense", "matmul", "rnn")
@@ -41,9 +41,8 @@ class Arithmetic:
             for role, weight in call.op.weights.items()
             if role != "mask" and self._rounds_weight(call, role)
         }
-        return call.op.with_weights(**weights), [
-            *map(self.round, inputs)
-        ] if self.inputs else inputs
+        rounded = [*map(self.round, inputs)] if self.inputs else inputs
+        return call.op.with_weights(**weights), rounded
 
     def _rounds_weight(self, call: Call, role: str) -> bool:
         is_factor = call.op.kind in PRODUCTS and role in _FACTORS
@@ -55,24 +54,13 @@ def has_many_weights(call: Call) -> bool:
     return call.op.kind in LEARNED or weight_size(call) >= _MANY
 
 
-def cast(array: Array, dtype: str) -> Array:
-    return array.astype(dtype_named(dtype)).astype(np.float32)
-
-
-def _tf32(array: Array, carry: int, to_even: bool = False) -> Array:
-    """Keep 10 bits of the mantissa, after adding `carry` to the 13 that go."""
-    bits = np.asarray(array, np.float32, order="C").view(np.uint32)
-    raised = bits + np.uint32(carry) + ((bits >> 13) & np.uint32(to_even))
-    return (raised & np.uint32(0xFFFFE000)).view(np.float32)
-
-
 def in_half(dtype: str, weights: Literal["factors", "all"]) -> Arithmetic:
     """A model cast as a whole, or one under mixed precision, which keeps its norms' weights."""
-    return Arithmetic(dtype, HALVES[dtype], partial(cast, dtype=dtype), True, weights, True)
+    return Arithmetic(dtype, HALVES[dtype], partial(rounded_to, dtype=dtype), True, weights, True)
 
 
 def _with_half(dtype: str) -> list[Arithmetic]:
-    unit, narrow = HALVES[dtype], partial(cast, dtype=dtype)
+    unit, narrow = HALVES[dtype], partial(rounded_to, dtype=dtype)
     return [
         Arithmetic(dtype, unit, narrow, True, "factors"),
         Arithmetic(f"{dtype} weights", unit, narrow, False, "all"),
@@ -82,11 +70,17 @@ def _with_half(dtype: str) -> list[Arithmetic]:
     ]
 
 
-_TF32 = Arithmetic("TF32", HALVES["float16"], partial(_tf32, carry=0x1000), True, "factors")
+_TF32 = Arithmetic(
+    "TF32", HALVES["float16"], partial(without_low_bits, count=13, rounding="away"), True, "factors"
+)
 ARITHMETICS = (
     _TF32,  # ties go away from zero; one H100 run shows both this and the next
-    replace(_TF32, narrow=partial(_tf32, carry=0xFFF, to_even=True)),
-    replace(_TF32, narrow=partial(_tf32, carry=0), shrinks=0.72 * _TF32.unit),
+    replace(_TF32, narrow=partial(without_low_bits, count=13)),
+    replace(
+        _TF32,
+        narrow=partial(without_low_bits, count=13, rounding="down"),
+        shrinks=0.72 * _TF32.unit,
+    ),
     *(arithmetic for dtype in HALVES for arithmetic in _with_half(dtype)),
 )
 """The likeliest first."""

@@ -12,9 +12,9 @@ from functools import cached_property
 import numpy as np
 
 from paritylab.arrays import Array
-from paritylab.diagnose.case import Case, Rewrite
+from paritylab.diagnose.case import Case, Rewrite, members
 from paritylab.diagnose.precision.arithmetic import HALVES, Arithmetic, in_half
-from paritylab.diagnose.precision.imitation import imitate, members
+from paritylab.diagnose.precision.imitation import imitate
 from paritylab.diagnose.steps import Step
 from paritylab.isolate.links import Isolation
 from paritylab.judge.budget import SINGLE, Budget, allowance, cheap_budget

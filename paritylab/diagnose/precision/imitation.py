@@ -6,13 +6,12 @@ reproduce the very noise that was observed, and what it leaves is judged as usua
 
 import math
 from collections.abc import Container
-from dataclasses import dataclass, field, fields, replace
-from typing import Any
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from paritylab.arrays import Array
-from paritylab.diagnose.case import Case, Rewrite
+from paritylab.diagnose.case import Case, Rewrite, members
 from paritylab.diagnose.precision.arithmetic import ARITHMETICS, HALVES, Arithmetic
 from paritylab.diagnose.steps import Step
 from paritylab.graph import Call, Op
@@ -48,11 +47,6 @@ class ImitatedCase(Case):
 
     def budget_for(self, step: Step, result: Array, unit: float | None = None) -> Budget:
         return self.budget
-
-
-def members(case: Case, **changes: Any) -> dict[str, Any]:
-    """What a subclass needs to take a case's place."""
-    return {each.name: getattr(case, each.name) for each in fields(Case)} | changes
 
 
 def is_noise_sized(error: float, unit: float = HALVES["bfloat16"]) -> bool:

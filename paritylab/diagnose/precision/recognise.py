@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from paritylab.arrays import Array
+from paritylab.arrays import Array, rounded_to
 from paritylab.diagnose.case import Case
-from paritylab.diagnose.precision.arithmetic import HALVES, cast, has_many_weights
+from paritylab.diagnose.precision.arithmetic import HALVES, has_many_weights
 from paritylab.diagnose.precision.halves import in_their_half
 from paritylab.diagnose.precision.imitation import ImitatedCase, imitated, is_noise_sized
 from paritylab.diagnose.steps import Step
@@ -85,9 +85,8 @@ def _our_weights_were_rounded(case: Case) -> Precision | None:
     ]
     differing = [(mine, other) for mine, other in pairs if not np.array_equal(mine, other)]
     for dtype in HALVES if differing else ():
-        with np.errstate(all="ignore"):
-            if not all(np.array_equal(mine, cast(other, dtype)) for mine, other in differing):
-                continue
+        if not all(np.array_equal(mine, rounded_to(other, dtype)) for mine, other in differing):
+            continue
         wide = {call.name: other.op.weights for call, other in zip(ours, theirs)}
         step = tuple(
             replace(call, op=call.op.with_weights(**wide[call.name])) if call.name in wide else call

@@ -134,6 +134,11 @@ def _transpose(out: Any, input: Any, dim0: int = -2, dim1: int = -1) -> Describe
     return _permute(out, input, order)
 
 
+@describes("movedim", "moveaxis")
+def _movedim(out: Any, input: Any, source: int, destination: int) -> Described:
+    return shared.moveaxis(out, input, source, destination)
+
+
 @describes("getitem")
 def _index(out: Any, input: Any, index: Any) -> Described:
     return None if hasattr(index, "dtype") else shared.index(out, input, index)

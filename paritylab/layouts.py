@@ -9,7 +9,7 @@ _SPATIAL = {"conv", "conv_transpose", "pool", "adaptive_pool", "resize", "pixel_
 AXIS_NAMES = {"N": "batch", "C": "channel", "D": "depth", "H": "height", "W": "width"}
 _KEEPS_AXES = {
     *("activation", "arithmetic", "concat", "dropout", "identity", "norm"),
-    *("output", "pad", "slice", "softmax", "split"),
+    *("output", "pad", "roll", "slice", "softmax", "split"),
 }
 
 

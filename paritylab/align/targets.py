@@ -111,7 +111,7 @@ def _shifts(node: Node) -> bool:
 def _continues_formula(node: Node) -> bool:
     """Whether the node is a small step on one value, such as the rounding in `round(x / q)`."""
     call = node.calls[0]
-    computes = node.kind in ("activation", "arithmetic", "opaque") and not call.guessed
+    computes = node.kind in ("activation", "arithmetic", "opaque", "roll") and not call.guessed
     return computes and node.family is None and len(call.inputs) == 1
 
 

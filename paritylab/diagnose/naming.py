@@ -37,11 +37,17 @@ def located(
 ) -> Finding:
     """A finding that so far says only where it is."""
     plan, link = case.isolation.plan, case.link
-    ours = ours or main_call(plan.ours, case.step, link.key)
+    ours = ours or _culprit(plan.ours, case.step, link.key)
     a, b = oriented(plan, ours, theirs or _their_call(case, ours))
     return Finding(
         a.layer, b.layer, cause, False, source=b.source, error=link.gap.error, certain=link.isolated
     )
+
+
+def _culprit(trace: Trace, step: Sequence[Call], end: str) -> Call:
+    """Dropout at rest is never to blame, so the layer before it stands for it."""
+    call = main_call(trace, step, end)
+    return maker(trace, call.outputs[0]) if call.op.kind == "dropout" else call
 
 
 def _their_call(case: Case, ours: Call) -> Call:
@@ -59,7 +65,7 @@ def _their_call(case: Case, ours: Call) -> Call:
         inputs += [links[key].partner for key in starts(case.step) if key in links]
         if inputs:
             return maker(theirs, inputs[0])
-    return main_call(theirs, case.their_step, case.link.partner)
+    return _culprit(theirs, case.their_step, case.link.partner)
 
 
 def _added_call(case: Case, guess: Guess) -> Call | None:

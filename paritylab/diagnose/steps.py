@@ -51,7 +51,7 @@ def leading_to(step: Step, key: str, known: str = "") -> Step:
 def maker(trace: Trace, key: str) -> Call:
     """The call to name for a value: the one that made it, not one that only passed it on."""
     call = trace.producer[key]
-    while call.op.kind in ("output", "identity") and call.inputs:
+    while call.op.kind in ("output", "identity", "dropout") and call.op.only_moves and call.inputs:
         call = trace.producer[call.inputs[0]]
     return call
 
@@ -128,3 +128,12 @@ def run(
     for call in step:
         values.update(zip(call.outputs, evaluate(call.op, [values[k] for k in call.inputs], dtype)))
     return values
+
+
+def downstream(calls: Sequence[Call], starts: set[str]) -> set[str]:
+    """These values, and all that the calls compute from them."""
+    found = set(starts)
+    for call in calls:
+        if found.intersection(call.inputs):
+            found.update(call.outputs)
+    return found

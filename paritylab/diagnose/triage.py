@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cache
 
 from paritylab.diagnose.accounts import Account, explain, single_cause, unknown
 from paritylab.diagnose.attention.settling import settle_attention
@@ -19,7 +20,7 @@ from paritylab.diagnose.precision import (
     summary,
 )
 from paritylab.diagnose.search import prove_at_once, prove_one
-from paritylab.diagnose.steps import is_random
+from paritylab.diagnose.steps import downstream, is_random
 from paritylab.findings import Finding
 from paritylab.isolate.links import Isolation, Link, oriented
 from paritylab.isolate.sensitivity import step_sensitivity
@@ -40,6 +41,8 @@ def triage(host: Host, isolation: Isolation) -> Outcome:
     opaque = [link for link in isolation.suspects if _needs_live_jitter(isolation, link)]
     moved = host.submit(step_sensitivity, isolation, opaque).result() if opaque else {}
     blamed: set[str] = set()
+    passed = [link for link in links.values() if link.passed and link.isolated]
+    vouched_for = cache(lambda: {call.name for each in passed for call in isolation.our_step(each)})
     for link in isolation.suspects:
         case = Case.of(isolation, link)
         if blamed.intersection(call.name for call in case.step):
@@ -50,7 +53,7 @@ def triage(host: Host, isolation: Isolation) -> Outcome:
             case = replace(case, budget=link.budget.widened(moved[link.key]))
         links[link.key] = _examine(case, outcome)
         if link.key in outcome.faults:
-            blamed.update(call.name for call in case.step if not call.op.only_moves and call.inputs)
+            blamed |= _tainted(case, outcome.faults[link.key]) - vouched_for()
     _look_beneath_rounding(outcome, links)
     _clear_undone(host, outcome)
     _join_across_cancelling_layers(outcome)
@@ -59,6 +62,20 @@ def triage(host: Host, isolation: Isolation) -> Outcome:
     ways = outcome.split_by_layer()
     outcome.faults = with_effects(host, isolation, outcome.faults, ways)
     return outcome
+
+
+def _tainted(case: Case, fault: Finding) -> set[str]:
+    """The step's calls that may hold a wrong value: from the faulty one on, where that is known."""
+    parts = (fault, *fault.further)
+    layers = {oriented(case.isolation.plan, part.layer, part.layer_b)[0] for part in parts}
+    first = {key for call in case.step if call.layer in layers for key in call.outputs}
+    known = first and all(part.confirmed for part in parts)
+    wrong = downstream(case.step, first)
+    return {
+        call.name
+        for call in case.step
+        if call.inputs and not call.op.only_moves and not (known and wrong.isdisjoint(call.outputs))
+    }
 
 
 def _needs_live_jitter(isolation: Isolation, link: Link) -> bool:

@@ -126,7 +126,9 @@ class Comparer:
         part = sample(ours)
         errors = {view: measure(part, sample(view.turned(recorded))).error for view in options}
         best = min(options, key=errors.__getitem__)
-        return best if errors[best] < 0.7 * errors[usual] else usual
+        # A fault can make a wrong order look a little better than the one that has fitted so far.
+        margin = 0.1 if usual.order == self._habit.get(ours.ndim) else 0.7
+        return best if errors[best] < margin * errors[usual] else usual
 
     def _output_views(self, value: Value, other: Value) -> tuple[View, ...]:
         """Nothing follows that could undo another order, so only a framework's own layout counts."""

@@ -8,6 +8,7 @@ import itertools
 
 import numpy as np
 
+from paritylab.align.names import named_values, normalised
 from paritylab.align.pairing import Target
 from paritylab.align.views import views
 from paritylab.arrays import is_float, sample
@@ -23,6 +24,9 @@ def likeliest_pair(isolation: Isolation) -> dict[str, Target]:
     plan = isolation.plan
     ours = _unpaired(plan.ours, set(isolation.links))
     theirs = _unpaired(plan.theirs, isolation.partners)
+    if not plan.theirs.wired:  # a name that we know stands for a value that is paired already
+        known = set(map(normalised, named_values(plan.ours)))
+        theirs = [key for key in theirs if not plan.ours.wired or normalised(key) not in known]
     ends = [key for call in plan.ours.of_kind("output") for key in (*call.outputs, *call.inputs)]
     if isolation.suspects and plan.theirs.wired:  # only what lies within a step that differs
         within = {

@@ -10,6 +10,8 @@ import math
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from paritylab.arrays import Array
 from paritylab.errors import RunError
 from paritylab.graph import LEARNED, Call
@@ -78,7 +80,10 @@ class _Wave:
         )
         if link := self.isolation.links.get(key):
             theirs = self.isolation.substitute(link, ours)
-            next_state = self._at_pair(link, call, state, measure(ours, theirs), bool(sources))
+            gap = measure(ours, theirs)
+            if call.op.kind == "softmax" and state.roots and link.budget.times(4).allows(gap):
+                self._fail_unless_equal_in_logs(state.roots, ours, theirs)
+            next_state = self._at_pair(link, call, state, gap, bool(sources))
             if next_state is None:
                 return theirs
             state = next_state
@@ -147,6 +152,16 @@ class _Wave:
             return False  # another shape, averaged away into coarse rounding
         at_once = not 0 < state.error < _FAR_BELOW * gap.error
         return ((blind_to_shifts and at_once) or no_true_pair) and vanished and gap.peak > 0
+
+    def _fail_unless_equal_in_logs(
+        self, roots: Collection[str], ours: Array, theirs: Array
+    ) -> None:
+        """A softmax that is sure of its answer hides any small change, but undoes only a shift."""
+        shown = (ours > 0) & (theirs > 0)
+        logs = (np.log(x[shown].astype(np.float64)) for x in (ours, theirs))
+        error = measure(*logs).error
+        links = self.isolation.links
+        self._fail([root for root in roots if not far_below(error, links[root])])
 
     def _fail(self, roots: Collection[str]) -> None:
         for root in roots:

@@ -19,7 +19,7 @@ from paritylab.layouts import spatial_sizes
 
 SINGLE = roundoff("float32")
 HALF = roundoff("float16")
-_EXACT = {"concat", "embedding", "input", "pad"}
+_EXACT = {"concat", "embedding", "input", "pad", "roll"}
 _LARGEST_TABLE = 1 << 22
 _SPIKE = 4  # one element may be off by this many budgets of the largest element
 

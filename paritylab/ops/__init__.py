@@ -36,6 +36,7 @@ _KINDS: dict[str, Callable[..., Any]] = {
     "reshape": tensor.reshape,
     "resize": spatial.resize,
     "rnn": sequence.rnn,
+    "roll": tensor.roll,
     "slice": tensor.slice_,
     "softmax": activations.softmax,
     "split": tensor.split,

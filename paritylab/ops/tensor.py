@@ -54,6 +54,10 @@ def slice_(x: Array, *, index: Sequence[int | Sequence[int | None] | None]) -> A
     return x[tuple(slice(*entry) if isinstance(entry, Sequence) else entry for entry in index)]
 
 
+def roll(x: Array, *, shifts: Sequence[int], axes: Sequence[int]) -> Array:
+    return np.roll(x, shifts, axes)
+
+
 def split(x: Array, *, axis: int, sizes: Sequence[int]) -> tuple[Array, ...]:
     return tuple(np.split(x, np.cumsum(sizes)[:-1], axis))
 

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 import paritylab
-from causes_models import Apply, Hidden, sample_input, seeded, summary
+from causes_models import Apply, Hidden, compare, sample_input, seeded, summary
 
 IMAGE = (2, 4, 12, 12)
 
@@ -164,3 +164,50 @@ def test_a_small_fault_is_not_lost_in_a_larger_one_after_it():
     b.two.weight.data = b.two.weight.data.flip(2, 3)
     report = paritylab.diff(a, b, sample_input(IMAGE))
     assert summary(report) == [("one", "weights-differ"), ("two", "weight-layout")]
+
+
+class Residual(nn.Sequential):
+    def forward(self, x):
+        return x + super().forward(x)
+
+
+@pytest.mark.parametrize("wrong", [(0, 2), (0, 1, 2, 3)])
+def test_faults_along_an_unrecorded_residual_stream_do_not_hide_each_other(wrong, tmp_path):
+    def stream(faulty):
+        norms = (nn.LayerNorm(6, 1e-3 if index in faulty else 1e-5) for index in range(4))
+        blocks = (Residual(norm, nn.Linear(6, 6), nn.Identity()) for norm in norms)
+        return seeded(nn.Sequential(*blocks, nn.Linear(6, 6)))
+
+    report = compare("B dumped", stream(()), stream(wrong), sample_input((3, 16, 6)), tmp_path)
+    assert summary(report) == [(f"{index}.0", "norm-eps") for index in wrong]
+    assert not report.notes
+
+
+def test_an_unknown_fault_in_an_unrecorded_block_names_the_block(tmp_path):
+    a = model(block=nn.Sequential(conv(), nn.Tanh(), conv()), head=conv())
+    x = sample_input(IMAGE)
+    with torch.no_grad():
+        inner = a.block[2](a.block[:2](torch.from_numpy(x)).sin())
+        np.savez(tmp_path / "b.npz", block=inner.numpy(), head=a.head(inner).numpy())
+    assert summary(paritylab.diff(a, tmp_path / "b.npz", x)) == [("block", "unknown")]
+
+
+def test_a_layer_with_standardised_weights_has_its_cause_named():
+    class Standardised(nn.Conv2d):
+        def forward(self, x):
+            flat = nn.functional.batch_norm(
+                self.weight.reshape(1, 4, -1), None, None, training=True
+            )
+            return self._conv_forward(x, flat.reshape_as(self.weight), self.bias)
+
+    a, b = (model(stem=conv(), body=Standardised(4, 4, 3, bias=bias)) for bias in (True, False))
+    assert summary(paritylab.diff(a, b, sample_input(IMAGE))) == [("body", "bias")]
+
+
+@pytest.mark.parametrize(("change", "verdict"), [(np.ones(6), "match"), (np.arange(6), "diverged")])
+def test_a_saturated_softmax_undoes_a_shift_and_nothing_else(change, verdict):
+    a, b = (model(head=nn.Linear(6, 6), softmax=nn.Softmax(-1)) for _ in "ab")
+    for each in (a, b):
+        each.head.bias.data[2] += 30
+    b.head.bias.data += torch.tensor(change, dtype=torch.float32) / 10
+    assert paritylab.diff(a, b, sample_input((3, 6))).verdict == verdict

@@ -117,8 +117,8 @@ def test_torch_layers(layer):
 
 def test_torch_tensor_code():
     def code(x):
-        left, right = (2 - x.permute(0, 2, 1)[..., 1:]).chunk(2, 1)
-        joined = torch.cat([left / 3, 1 / (right.abs() + 1), 2**left], 1).transpose(1, 2)
+        left, right = (2 - x.movedim(1, -1).flip(1).roll(2, -1)[..., 1:]).chunk(2, 1)
+        joined = torch.cat([left / 3, 1 / (right.abs() + 1), 2**left], 1).permute(0, 2, 1)
         return F.scaled_dot_product_attention(joined, joined, joined, is_causal=True).mean(-1)
 
     assert_described(code, noise(2, 4, 6))

@@ -46,6 +46,12 @@ def _tensors_in(tree: Any) -> list[Any]:
     return [leaf for leaf in leaves(tree).values() if isinstance(leaf, torch.Tensor)]
 
 
+def _is_layer_on_constants(op: Op) -> bool:
+    """Position ids go through a layer. A product or a batch's statistics only prepare a weight."""
+    standardises = op.settings.get("form") == "batch" and not op.settings["running"]
+    return op.kind in LEARNED and op.kind != "dense" and not standardises
+
+
 def _as_weight(thing: Any) -> Any:
     return Weight(thing) if isinstance(thing, torch.Tensor) else np.asarray(thing)
 
@@ -159,11 +165,7 @@ class Capture(TorchFunctionMode):
 
     def _record(self, name: str, output: Any, args: Any, kwargs: Any, given: list[Any]) -> Any:
         op, inputs = self._describe(name, output, args, kwargs, given)
-        if (
-            given
-            and all(map(self._is_constant, given))
-            and (op.kind not in LEARNED or op.kind == "dense")
-        ):
+        if given and all(map(self._is_constant, given)) and not _is_layer_on_constants(op):
             self._are_constant(_tensors_in(output))
             return output
         keys = []

@@ -16,15 +16,9 @@ import numpy as np
 from paritylab.arrays import Array, is_float
 from paritylab.diagnose.attention.forms import Form, Projections
 from paritylab.diagnose.attention.search import Observation, identify, nearest, reconciled
-from paritylab.diagnose.attention.sites import (
-    Layout,
-    Site,
-    downstream,
-    find_sites,
-    last_mixing,
-)
+from paritylab.diagnose.attention.sites import Layout, Site, find_sites, last_mixing
 from paritylab.diagnose.attention.words import describe
-from paritylab.diagnose.steps import run
+from paritylab.diagnose.steps import downstream, run
 from paritylab.errors import RunError
 from paritylab.findings import Finding
 from paritylab.graph import Call, Trace

@@ -11,6 +11,7 @@ import numpy as np
 
 from paritylab.align.nodes import origin, weight_size
 from paritylab.arrays import Array
+from paritylab.diagnose.steps import downstream
 from paritylab.graph import LEARNED, Call, Trace
 
 _DEEPEST_HEAD = 512
@@ -101,15 +102,6 @@ def find_sites(trace: Trace) -> Iterator[Site]:
             yield Site(
                 projections, (*results, *norms), output, context, frozenset(between | tables)
             )
-
-
-def downstream(calls: Sequence[Call], starts: set[str]) -> set[str]:
-    """These values, and all that the calls compute from them."""
-    found = set(starts)
-    for call in calls:
-        if found.intersection(call.inputs):
-            found.update(call.outputs)
-    return found
 
 
 def last_mixing(trace: Trace, key: str) -> Call:

@@ -57,7 +57,7 @@ def _is_activation(op: Op) -> bool:
 def activation(case: Case) -> Iterator[Guess]:
     ours = [call for call in case.calls("activation", "softmax") if _is_activation(call.op)]
     theirs = [call.op for call in case.their_step if _is_activation(call.op)]
-    shown = case.isolation.plan.theirs.wired and all(c.op.kind != "opaque" for c in case.their_step)
+    shown = case.shown
     for call, other in zip(reversed(ours), reversed(theirs)):
         if call.op.kind == other.kind == "softmax":
             other = other.with_settings(axes=call.op.settings["axes"])

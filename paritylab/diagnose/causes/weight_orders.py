@@ -1,6 +1,7 @@
 """The right weights in the wrong place: other vectors, gates, projections or layers."""
 
 import itertools
+from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
@@ -82,7 +83,9 @@ def _of_other_layers(case: Case, call: Call) -> Iterator[Rearrangement]:
 
     place = case.trace.position
     others = [c for c in case.trace.of_kind(call.op.kind) if shapes(c) == shapes(call)]
-    others = [each for each in others if each.name != call.name]
+    # Weights that several layers hold, as new norms do, came from no layer in particular.
+    holders = Counter(each.fingerprint for each in others if "#" not in each.layer)
+    others = [each for each in others if each.name != call.name and holders[each.fingerprint] < 2]
     others.sort(key=lambda each: abs(place[each.name] - place.get(call.name, 0)))
     for other in others if their_weights(case, call) is not None else others[:_NEAREST]:
         weights, wrong = weights_of(other.op), f"the weights of '{other.layer}' here"

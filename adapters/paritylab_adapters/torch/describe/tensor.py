@@ -151,6 +151,12 @@ def _flip(out: Any, input: Any, *axes: Any, dims: Any = None) -> Described:
     return shared.index(out, input, tuple(slice(None, None, step) for step in steps))
 
 
+@describes("roll")
+def _roll(out: Any, input: Any, shifts: Any, dims: Any) -> Described:
+    shifts, axes = (tuple(np.ravel(each).tolist()) for each in (shifts, dims))
+    return Op("roll", {"shifts": shifts, "axes": axes}), [input]
+
+
 @describes("split", "chunk")
 def _split(out: Any, input: Any, _: Any = None, dim: int = 0, **__: Any) -> Described:
     return shared.split(out, input, axis=dim)

@@ -81,6 +81,7 @@ def _crops(node: Node) -> bool:
 
 def _folded(node: Node, partner: Node, paired: set[Node]) -> Node:
     """The last of the affine steps after a layer, which the other side may have folded in."""
+    same_weights = node.fingerprint == partner.fingerprint
     end = node = _cropped(node, partner, paired)
     if _activated(partner, node, paired) is not partner:
         return end  # it holds an activation, and nothing folds through that
@@ -95,6 +96,9 @@ def _folded(node: Node, partner: Node, paired: set[Node]) -> Node:
         elif _shifts(node):
             is_module = node.layer == node.calls[0].parent
             if any(len(later.before) == 1 or not is_module for later in hiding):
+                break
+            # A factor that was folded in would show in the weights, so a distant one is another's.
+            if same_weights and node.before != [end] and op.settings["function"] in ("mul", "div"):
                 break
             end = end if any(map(_continues_formula, node.after)) else node
         elif op.kind not in ("dropout", "identity", "reshape", "transpose") or not op.only_moves:

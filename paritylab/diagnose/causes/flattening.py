@@ -21,7 +21,8 @@ def flatten_order(case: Case) -> Iterator[Guess]:
         op = call.op.with_settings(channel_major=not call.op.settings.get("channel_major", True))
         yield from case.vary("flatten-order", call, op, _shuffles, visible=True)
     flattens_here = any(_flattens(case, call) for call in case.step)
-    for call in case.calls("dense") if not flattens_here else ():
+    already_flat = case.shown and len(case.their_step) == 1  # and paired, so in our order
+    for call in case.calls("dense") if already_flat or not flattens_here else ():
         yield from _columns(case, call)
     for call in case.calls("reshape") if case.guessing else ():
         key = call.inputs[0]

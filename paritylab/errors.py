@@ -15,8 +15,9 @@ class RunError(ParityError):
 def suggest(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the known name nearest to a misspelt one."""
     known = list(known)
-    if close := get_close_matches(name, known, n=1, cutoff=0.5):
-        return f"Did you mean '{close[0]}'?"
+    spellings = {each.lower(): each for each in known}
+    if close := get_close_matches(name.lower(), spellings, n=1, cutoff=0.5):
+        return f"Did you mean '{spellings[close[0]]}'?"
     return f"Choose from: {listing(known)}." if known else "There are none to choose from."
 
 

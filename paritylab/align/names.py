@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from functools import lru_cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from paritylab.errors import ParityError, suggest
 from paritylab.graph import Trace
@@ -50,7 +50,7 @@ def expand_map(
     """Resolve the user's map to exact names. Each `*` in B's name takes what A's `*` matched."""
     known_a, known_b = dict.fromkeys(names_a), dict.fromkeys(names_b)
     exact, patterned = {}, {}
-    for left, right in layer_map.items():
+    for left, right in _entries(layer_map):
         if left in known_a or "*" not in left:
             for side, name, known in (("A", left, known_a), ("B", right, known_b)):
                 if name not in known:
@@ -83,3 +83,16 @@ def named_values(trace: Trace) -> dict[str, str]:
         if call.outputs and call.op.kind != "output"
     }
     return found | {name: scope.outputs[0] for name, scope in trace.scopes.items() if scope.outputs}
+
+
+def _entries(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    """TOML reads an unquoted `layer1.0` as nested tables, and a layer may be called `0`."""
+    for key, value in table.items():
+        if isinstance(value, Mapping) and value:
+            yield from _entries(value, f"{prefix}{key}.")
+        elif type(value) in (str, int):
+            yield f"{prefix}{key}", str(value)
+        else:
+            raise ParityError(
+                f"The map gives {value!r} for '{prefix}{key}'. Give the name of a layer of B, as text."
+            )

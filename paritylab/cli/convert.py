@@ -41,7 +41,7 @@ def convert(
     """
     from paritylab.cli.diff import EXIT_STATUS
     from paritylab.cli.outputs import Outputs
-    from paritylab.files import check_output
+    from paritylab.files import check_output, readable
     from paritylab.options import Options
     from paritylab.recording import hosting
     from paritylab.report.console import line, write
@@ -56,7 +56,7 @@ def convert(
         input,
         shape=common.parse_shape(shape),
         preprocess=preprocess,
-        layer_map=read_table(layer_map) if layer_map else {},
+        layer_map=read_table(readable(layer_map)) if layer_map else {},
         text=tuple(text or ()),
     )
     outputs = Outputs(None, None, None, None, every_layer=False, structure=False, accepted=())

@@ -85,6 +85,7 @@ def diff(
     from paritylab.cli.outputs import Outputs
     from paritylab.compare import compare
     from paritylab.config import load_config
+    from paritylab.files import readable
     from paritylab.judge.tolerances import parse_tolerances
     from paritylab.options import Options
     from paritylab.recording import hosting
@@ -99,8 +100,12 @@ def diff(
     config = load_config(Path.cwd())
 
     def with_tables(options: Options) -> Options:
-        rules = parse_tolerances(read_table(tolerances), str(tolerances)) if tolerances else ()
-        pairs = read_table(layer_map) if layer_map else {}
+        rules = (
+            parse_tolerances(read_table(readable(tolerances)), str(tolerances))
+            if tolerances
+            else ()
+        )
+        pairs = read_table(readable(layer_map)) if layer_map else {}
         return replace(options, layer_map=pairs, tolerances=(*rules, *config.tolerances))
 
     options = Options(

@@ -1,7 +1,7 @@
 """The user's own tolerances, which replace the budget on the layers that they name."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any
@@ -46,14 +46,25 @@ def parse_tolerances(table: Any, origin: str = "", required: bool = True) -> tup
     if not isinstance(table, Mapping):
         raise ParityError(f"{where} must map layer patterns to tables of atol and rtol.")
     rules = []
-    for pattern, limits in table.items():
+    for pattern, limits in _entries(table):
         if not isinstance(limits, Mapping) or not limits:
             raise ParityError(f"{where}: '{pattern}' needs a table with atol, rtol or both.")
         numbers = {
             key: _limit(f"{where}: '{pattern}'", key, value) for key, value in limits.items()
         }
-        rules.append(Tolerance(str(pattern), origin=origin, required=required, **numbers))
+        rules.append(Tolerance(pattern, origin=origin, required=required, **numbers))
     return tuple(sorted(rules, key=lambda rule: ("*" in rule.pattern, -len(rule.pattern))))
+
+
+def _entries(table: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """TOML reads an unquoted `[layer1.0]` as one table inside another."""
+    for key, value in table.items():
+        members = value.items() if isinstance(value, Mapping) else ()
+        inner = {name: each for name, each in members if isinstance(each, Mapping)}
+        own = {name: each for name, each in members if name not in inner}
+        if own or not inner:
+            yield f"{prefix}{key}", own if inner else value
+        yield from _entries(inner, f"{prefix}{key}.")
 
 
 def _limit(where: str, key: Any, value: Any) -> float:

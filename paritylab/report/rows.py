@@ -129,6 +129,7 @@ def layers_of(trace: Trace, compared: set[str]) -> list[str]:
                 call.layer in compared
                 or _is_weighted(call)
                 or not trace.wired
+                or (call.guessed and not call.op.settings)  # a mark
                 or (call.layer == call.parent and not call.op.only_moves and call.op.kind != "pad")
             )
         )

@@ -1,6 +1,7 @@
 import pytest
 
 from paritylab import ParityError
+from paritylab.align.names import expand_map
 from paritylab.config import load_config
 from paritylab.judge.tolerances import Tolerance, parse_tolerances
 from paritylab.tables import MOST_BYTES, read_table
@@ -63,3 +64,18 @@ def test_the_nearest_pyproject_is_the_only_one_read(tmp_path):
     assert [entry.layer for entry in config.accepted] == ["bn"]
     (tmp_path / "a/pyproject.toml").write_text("")
     assert load_config(inner).tolerances == ()
+
+
+def test_dotted_names_need_no_quotes_in_toml(tmp_path):
+    (tmp_path / "t.toml").write_text("[layer1]\nrtol = 1\n[layer1.0.bn]\natol = 2\n")
+    rules = parse_tolerances(read_table(tmp_path / "t.toml"))
+    assert rules == (Tolerance("layer1.0.bn", atol=2), Tolerance("layer1", rtol=1))
+    (tmp_path / "m.toml").write_text('layer1.0.conv = "a"\nfc = 7\n')
+    pairs = expand_map(read_table(tmp_path / "m.toml"), ["layer1.0.conv", "fc"], ["a", "7"])
+    assert pairs == {"layer1.0.conv": "a", "fc": "7"}
+
+
+@pytest.mark.parametrize("value", [None, ["a"], {}, 1.5, True])
+def test_a_map_value_that_is_no_name_is_refused(value):
+    with pytest.raises(ParityError, match="for 'fc'\\. Give the name of a layer of B"):
+        expand_map({"fc": value}, ["fc"], ["a"])

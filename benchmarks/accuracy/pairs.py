@@ -91,8 +91,11 @@ def pairs(seed: int) -> Iterator[Pair]:
     sides = [Side(port, each, port.run(each)) for port, each in zip(ports, models)]
     a, b = pick(rng, sides, sides[::-1])
     correct = Pair(f"{seed}.0", family, a, b, reshaped)
+    if family == "mixed":  # rounding can grow without limit, so the check is made in float32
+        exact = zip((TorchPort(seed), KerasPort(seed)), models)
+        sides = [Side(port, each, port.run(each)) for port, each in exact]
     last = list(model.layers)[-1]
-    if distance(b.values[last], a.values[last]) > max(1e-3, 50 * _roundoff(correct)):
+    if distance(sides[1].values[last], sides[0].values[last]) > 1e-3:
         raise AssertionError(f"Seed {seed} builds two models that are not the same.")
     yield correct
     for index in range(1, _FAULTY_PAIRS + 1):
@@ -204,7 +207,10 @@ def _moved(
     shaken = expected * (1 + noise * np.random.default_rng(0).normal(size=expected.shape))
     key, outputs = right.key, [actual, expected, shaken.astype(np.float32)]
     while math.isfinite(moved) and (reader := model.sole_reader(key)) and reader.kind != "rnn":
-        outputs = [port.alone(reader, {**values, key: x}) for x in outputs]
+        try:
+            outputs = [port.alone(reader, {**values, key: x}) for x in outputs]
+        except _MISFITS:  # another fault changed the shape of what it is added to
+            break
         left, blind = distance(*outputs[:2]), reader.kind in _BLIND and reader["form"] != "batch"
         if blind and left < last / 100:
             return left / max(noise, distance(outputs[2], outputs[1]))

@@ -99,7 +99,8 @@ def _worded(proof: Proof, guess: Guess) -> Finding:
     a, b = oriented(plan, *guess.values)
     clause_a, clause_b = oriented(plan, *guess.clauses)
     plain = oriented(plan, *guess.fix)[1] if guess.fix else f"Change B so that it {clause_a}."
-    wanted, found = (_in_layout_of_b(case, op) for op in oriented(plan, *_ops(proof, guess)))
+    ops = oriented(plan, *_ops(proof, guess))
+    wanted, found = (_in_layout_of_b(case, guess.call, op) for op in ops)
     code = fix_in_b(plan, guess.cause, wanted, found)
     if code and guess.cause == "weight-layout":  # the adapter knows the right form, not the slip
         code = f"{plain} {code}."
@@ -123,8 +124,18 @@ def _ops(proof: Proof, guess: Guess) -> tuple[Op, Op]:
     return guess.ops or (before, after)
 
 
-def _in_layout_of_b(case: Case, op: Op) -> Op:
-    order, axes = case.link.view.order, op.settings.get("axes")
-    if not case.isolation.plan.ours_is_a or not axes or len(order) != case.ours.ndim:
+def _in_layout_of_b(case: Case, call: Call, op: Op) -> Op:
+    """A version of our call's op, with its axes counted as B counts them."""
+    order, settings = case.link.view.order, op.settings
+    if not case.isolation.plan.ours_is_a:
         return op
-    return op.with_settings(axes=tuple(sorted(order[axis % len(order)] for axis in axes)))
+    if "stride" in settings:
+        theirs = _their_call(case, call).op.settings
+        return op.with_settings(channels_last=theirs.get("channels_last", True))
+    if op.kind == "pad" and len(order) == len(settings["padding"]):
+        return op.with_settings(
+            padding=tuple(p for _, p in sorted(zip(order, settings["padding"])))
+        )
+    if not settings.get("axes") or len(order) != case.ours.ndim:
+        return op
+    return op.with_settings(axes=tuple(sorted(order[a % len(order)] for a in settings["axes"])))

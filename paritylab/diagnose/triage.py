@@ -1,6 +1,7 @@
 """Sort the pairs that exceeded their cheap budget into rounding, notes and faults."""
 
 import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
@@ -115,9 +116,17 @@ def _diagnose(case: Case, outcome: Outcome) -> list[Account]:
 def _look_beneath_rounding(outcome: Outcome, links: dict[str, Link]) -> None:
     """These pairs passed, so they become faults only where a cause is proven."""
     for case in hidden_by_rounding(outcome.isolation):
-        if case.key not in outcome.coarse and (proof := prove_one(case, outcome.familiar)):
+        proof = None if case.key in outcome.coarse else prove_one(case, outcome.familiar)
+        if proof and not _is_a_cast(*proof.guesses[0].values, case.link.unit):
             outcome.file(case.link, [Account.of(proof, case)])
             links[case.key] = replace(case.link, passed=False)
+
+
+def _is_a_cast(ours: object, theirs: object, unit: float) -> bool:
+    """A setting such as a slope is itself rounded to the type that the layer computes in."""
+    if isinstance(ours, float) and isinstance(theirs, float):
+        return math.isclose(ours, theirs, rel_tol=unit)
+    return False
 
 
 def _precision_notes(outcome: Outcome) -> Iterator[Finding]:

@@ -101,9 +101,9 @@ def test_a_fix_in_torch(cause, shape, good, bad):
     assert paritylab.diff(a, around(fixed, shape), x).verdict == "match", fault.fix
 
 
-def in_keras(reference, steps):
+def in_keras(reference, steps, shape=(12, 12, 4)):
     """A Keras model of these steps, with the weights of the torch layer."""
-    x = start = keras.Input((12, 12, 4))
+    x = start = keras.Input(shape)
     for step in steps:
         x = step(x)
         state = (t.numpy() for t in reference.state_dict().values() if t.ndim)
@@ -136,6 +136,24 @@ def test_a_fix_in_keras(cause, good, bad):
     fault = only_fault(a, in_keras(a, [bad()]), x, cause)
     fixed = in_keras(a, steps_of(fault.fix, Recipes(layers, bad), lambda step: step))
     assert paritylab.diff(a, fixed, x).verdict == "match", fault.fix
+
+
+@pytest.mark.parametrize("mode", ["zeros", "reflect"])
+def test_a_fix_in_keras_keeps_channels_first(mode):
+    a, x = nn.Sequential(seeded(conv(stride=2, padding_mode=mode)())), sample_input(IMAGE)
+    bad = partial(layers.Conv2D, 4, 3, strides=2, padding="same", data_format="channels_first")
+    fix = paritylab.diff(a, in_keras(a, [bad()], IMAGE[1:]), x).faults[0].fix
+    fixed = in_keras(a, steps_of(fix, Recipes(layers, bad), lambda step: step), IMAGE[1:])
+    assert paritylab.diff(a, fixed, x).verdict == "match", fix
+
+
+def test_a_padding_layer_is_fixed_in_the_layout_of_b():
+    a, x = nn.Sequential(nn.ReflectionPad2d((2, 1, 0, 3))), sample_input(IMAGE)
+    x_b = np.moveaxis(np.asarray(x), 1, -1)
+    bad = layers.ZeroPadding2D(((0, 3), (2, 1)))
+    fix = only_fault(a, in_keras(a, [bad]), x, "pad-value", inputs_b=x_b).fix
+    fixed = in_keras(a, steps_of(fix, {}, layers.Lambda))
+    assert paritylab.diff(a, fixed, x, x_b).verdict == "match", fix
 
 
 def test_a_kernel_is_loaded_as_the_fix_says():

@@ -137,6 +137,15 @@ def test_a_small_factor_that_moves_to_the_next_layer_is_no_fault_in_half_precisi
     assert paritylab.diff(a, b.bfloat16(), sample_input(IMAGE)).verdict == "match"
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("slope", [0.01, 0.1, 0.2, 0.3])
+def test_a_slope_that_is_rounded_to_half_precision_is_no_fault(dtype, slope):
+    a = model(stem=conv(), act=nn.LeakyReLU(slope))
+    rounded = torch.tensor(slope, dtype=dtype).item()
+    b = model(stem=conv(), act=nn.LeakyReLU(rounded)).to(dtype)
+    assert [report.verdict for report in either_way(a, b)] == ["match", "match"]
+
+
 def test_values_beyond_float16_do_not_pass_a_fault_off_as_its_rounding():
     a = seeded(nn.Sequential(nn.Linear(8, 8)))
     b = copy.deepcopy(a)

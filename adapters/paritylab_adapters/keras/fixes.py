@@ -55,9 +55,9 @@ def _sliding(wanted: Op, found: Op) -> str | None:
     changed = [name for name in names if settings.get(name) != found.settings.get(name)]
     arguments = "".join(f"{names[name]}={short(settings[name])}, " for name in changed)
     layer = f"{_class(wanted)}(..., {arguments}padding={{}})"
-    valid, rank = layer.format('"valid"'), len(pairs)
+    valid, last = layer.format('"valid"'), found.settings.get("channels_last", True)
     if wanted.kind == "conv_transpose":
-        return _cropped(valid, pairs)
+        return _cropped(valid, pairs, last)
     if wanted.kind == "pool" and "dilation" in changed:
         return None
     mode = settings.get("pad_mode", "constant")
@@ -68,26 +68,31 @@ def _sliding(wanted: Op, found: Op) -> str | None:
     if not any(map(any, pairs)):
         return valid
     if mode == "constant" and value == 0:
-        return f"ZeroPadding{rank}D({_amount(pairs)}), then {valid}"
-    widths = [(0, 0), *pairs, (0, 0)]
+        return f"{_edges('ZeroPadding', pairs, last)}, then {valid}"
+    widths = [(0, 0), *pairs, (0, 0)] if last else [(0, 0), (0, 0), *pairs]
     if mode == "constant" and value is None and settings["function"] == "mean":
         if settings.get("same") or set(settings["stride"]) == {1}:
             return layer.format('"same"')
-        return f"ZeroPadding{rank}D({_amount(pairs)}), then {valid}, divided by the same two layers applied to ones"
+        return f"{_edges('ZeroPadding', pairs, last)}, then {valid}, divided by the same two layers applied to ones"
     padding = _pad(widths, mode, value)
     return padding and f"{padding}, then {valid}"
 
 
-def _amount(pairs: Sequence[tuple[int, ...]]) -> Any:
+def _edges(family: str, pairs: Sequence[tuple[int, ...]], channels_last: bool) -> str:
+    """A layer that adds or cuts these amounts."""
     widths = {n for pair in pairs for n in pair}
-    return widths.pop() if len(widths) == 1 else pairs[0] if len(pairs) == 1 else tuple(pairs)
+    amount = widths.pop() if len(widths) == 1 else pairs[0] if len(pairs) == 1 else tuple(pairs)
+    layout = "" if channels_last else ', data_format="channels_first"'
+    return f"{family}{len(pairs)}D({amount}{layout})"
 
 
-def _cropped(layer: str, pairs: Sequence[tuple[int, ...]]) -> str:
+def _cropped(layer: str, pairs: Sequence[tuple[int, ...]], channels_last: bool) -> str:
     extra = [max(-after, 0) for _, after in pairs]
     layer = layer[:-1] + f", output_padding={short(extra) if any(extra) else None})"
     cuts = [(before, max(after, 0)) for before, after in pairs]
-    return f"{layer}, then Cropping{len(cuts)}D({_amount(cuts)})" if any(map(any, cuts)) else layer
+    return (
+        f"{layer}, then {_edges('Cropping', cuts, channels_last)}" if any(map(any, cuts)) else layer
+    )
 
 
 def _pad(widths: Sequence[tuple[int, ...]], mode: str, value: float | None) -> str | None:

@@ -146,6 +146,13 @@ def test_a_slope_that_is_rounded_to_half_precision_is_no_fault(dtype, slope):
     assert [report.verdict for report in either_way(a, b)] == ["match", "match"]
 
 
+def test_a_factor_on_the_input_of_a_folded_layer_is_preprocessing():
+    a = model(scale=Apply(lambda x: x * 255), stem=conv(), norm=nn.BatchNorm2d(4))
+    b = nn.Sequential(torch.nn.utils.fuse_conv_bn_eval(a.stem, a.norm)).eval()
+    for report in either_way(a, b):
+        assert summary(report) == [("input", "preprocessing")]
+
+
 def test_values_beyond_float16_do_not_pass_a_fault_off_as_its_rounding():
     a = seeded(nn.Sequential(nn.Linear(8, 8)))
     b = copy.deepcopy(a)

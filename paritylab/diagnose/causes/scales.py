@@ -51,13 +51,15 @@ def scale(case: Case) -> Iterator[Guess]:
     for call, factor in ours:
         for other in theirs if len(theirs) >= len(ours) else [1.0] * case.shown:
             if other != factor:
-                yield _scaled(call, case.changed(call, times(other)), factor, other, visible=True)
+                step = _as_factor(case, call, other)
+                yield _scaled(_blamed(case, call), step, factor, other, visible=True)
     if not case.guessing:
         return
     for call, factor in ours:
         for value, loose in fit(case, partial(_as_factor, case, call), factor, 2 * factor):
             if value:
-                yield _scaled(call, case.changed(call, times(value)), factor, value, loose=loose)
+                step = _as_factor(case, call, value)
+                yield _scaled(_blamed(case, call), step, factor, value, loose=loose)
     inner = (call.outputs[0] for call in case.calls(*LEARNED))
     unseen = [] if case.shown else [*starts(case.step)[:2], *inner]
     for key in dict.fromkeys([case.key, *unseen]):
@@ -65,6 +67,12 @@ def scale(case: Case) -> Iterator[Guess]:
         for value, loose in fit(case, build, 1.0, 1.1) if is_float(case.value(key).dtype) else ():
             if value:
                 yield _scaled(maker(case.trace, key), build(value), 1.0, value, loose=loose)
+
+
+def _blamed(case: Case, factor: Call) -> Call:
+    """A factor on the model's input prepares that input."""
+    source = maker(case.trace, factor.inputs[0])
+    return source if source.op.kind == "input" else factor
 
 
 def _as_factor(case: Case, call: Call, factor: float) -> Step:

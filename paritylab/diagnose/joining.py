@@ -33,13 +33,15 @@ def joined_cases(
 def cancel_beside(account: Account, members: Mapping[str, Finding]) -> bool:
     """Whether two of the faults undo each other, where one alone could only have faded."""
     found, links = account.finding, account.case.isolation.links
-    others = [
-        links[key]
+    others = {
+        key: fault
         for key, fault in members.items()
         if (fault.layer, fault.cause, fault.also) != (found.layer, found.cause, ())
-    ]
-    left = found.proof or 0.0
-    return len(others) > 1 and all(far_below(left, link) for link in others)
+    }
+    return len(others) > 1 and all(
+        far_below(found.proof or 0.0, links[key]) and (_may_cancel(fault) or not fault.confirmed)
+        for key, fault in others.items()
+    )
 
 
 def _may_cancel(fault: Finding) -> bool:

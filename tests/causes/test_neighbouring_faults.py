@@ -153,6 +153,30 @@ def test_a_factor_on_the_input_of_a_folded_layer_is_preprocessing():
         assert summary(report) == [("input", "preprocessing")]
 
 
+def test_two_faults_that_a_third_one_drowns_are_not_taken_to_cancel():
+    def port(counts):
+        pool = nn.AvgPool2d(3, 1, 1, count_include_pad=counts)
+        layers = model(pool=pool, stem=conv(), norm=nn.BatchNorm2d(4))
+        layers.norm.running_var *= 1e-3
+        layers.stem.weight.data *= 0.03
+        layers.stem.bias.data *= 0.03
+        return layers
+
+    a, b = port(counts=True), port(counts=False)
+    b.stem.weight.data = b.stem.weight.data.transpose(2, 3).contiguous()
+    b.norm.weight.data, b.norm.running_var = b.norm.running_var, b.norm.weight.data
+    causes = [cause for _, cause in summary(paritylab.diff(a, b.half(), sample_input(IMAGE)))]
+    assert causes == ["pool-count", "weight-layout", "weight-order"]
+
+
+def test_weights_of_the_same_numbers_are_not_called_unrelated():
+    a, b = model(stem=conv()), model(stem=conv())
+    shuffle = torch.randperm(144, generator=torch.Generator().manual_seed(0))
+    b.stem.weight.data = a.stem.weight.data.flatten()[shuffle].reshape(4, 4, 3, 3)
+    (fault,) = paritylab.diff(a, b, sample_input(IMAGE)).faults
+    assert "the same numbers in another order" in fault.explanation
+
+
 def test_values_beyond_float16_do_not_pass_a_fault_off_as_its_rounding():
     a = seeded(nn.Sequential(nn.Linear(8, 8)))
     b = copy.deepcopy(a)

@@ -58,6 +58,8 @@ def _comparison(case: Case, ours: Weights, theirs: Weights) -> str:
     if ours[role].shape != theirs[role].shape:
         return f"its {role} has another shape"
     error = measure(ours[role], theirs[role]).error
+    if error > 0.1 and case.alike(np.sort(ours[role], None), np.sort(theirs[role], None)):
+        return f"its {role} holds the same numbers in another order"
     if error > 0.9:
         return f"its {role} is unrelated, as if never loaded"
     return f"its {role} differs by {error:.2g}, as from another checkpoint"

@@ -167,6 +167,7 @@ def missed_targets(marks: Marks) -> list[str]:
 
     targets = {
         "no false alarm": not total("false alarms"),
+        "no faulty pair passed": not total("faulty pairs passed"),
         "no crash": not total("crashes"),
         "99% of faults located": total("located") >= 0.99 * total("faults"),
         "95% of causes right": total("causes right") >= 0.95 * total("catalogued"),

@@ -81,9 +81,10 @@ def _candidates(question: Case, call: Call, vectors: list[Array]) -> Iterator[St
 
     seeds = sorted(_norms(question.theirs.shape, vectors), key=error)[:_SEEDS]
     for seed in (seed for seed in seeds if error(seed) < 0.5):
-        for op in [seed, *(each for each in formulas(seed) if error(each) < 0.5)]:
-            yield asking(op).step
-            yield from (guess.step for guess in norm_eps(asking(op)))
+        forms = [asking(op) for op in (seed, *formulas(seed)) if error(op) < 0.5]
+        # On few rows a fitted eps can imitate another formula, so the formulas come first.
+        yield from (form.step for form in forms)
+        yield from (guess.step for form in forms for guess in norm_eps(form))
 
 
 def _norms(shape: Shape, vectors: list[Array]) -> Iterator[Op]:

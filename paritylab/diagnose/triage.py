@@ -1,13 +1,13 @@
 """Sort the pairs that exceeded their cheap budget into rounding, notes and faults."""
 
 import itertools
-import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
 
 from paritylab.diagnose.accounts import Account, explain, single_cause, unknown
 from paritylab.diagnose.attention.settling import settle_attention
+from paritylab.diagnose.beneath import beneath_noise, beneath_rounding
 from paritylab.diagnose.case import Case
 from paritylab.diagnose.effect import with_effects
 from paritylab.diagnose.hidden import hidden_differences
@@ -17,10 +17,9 @@ from paritylab.diagnose.outcome import Outcome
 from paritylab.diagnose.overflow import began_out_of_range
 from paritylab.diagnose.precision import (
     coarser_arithmetic,
-    hidden_by_rounding,
     summary,
 )
-from paritylab.diagnose.search import prove_at_once, prove_one
+from paritylab.diagnose.search import prove_at_once
 from paritylab.diagnose.steps import downstream, is_random
 from paritylab.findings import Finding
 from paritylab.isolate.links import Isolation, Link, oriented
@@ -36,8 +35,8 @@ _FINAL = {"dilation", "norm-eps", "overflow", "pad-value", "pool-count", "train-
 
 def triage(host: Host, isolation: Isolation) -> Outcome:
     """`host` runs our side."""
-    links = dict(isolation.links)
-    outcome = Outcome(replace(isolation, links=links), notes=list(hidden_differences(isolation)))
+    unjudged, links = isolation.links, dict(isolation.links)
+    outcome = Outcome(replace(isolation, links=links))
     isolation = outcome.isolation
     opaque = [link for link in isolation.suspects if _needs_live_jitter(isolation, link)]
     moved = host.submit(step_sensitivity, isolation, opaque).result() if opaque else {}
@@ -55,7 +54,14 @@ def triage(host: Host, isolation: Isolation) -> Outcome:
         links[link.key] = _examine(case, outcome)
         if link.key in outcome.faults:
             blamed |= _tainted(case, outcome.faults[link.key]) - vouched_for()
-    _look_beneath_rounding(outcome, links)
+    for account in itertools.chain(
+        beneath_rounding(outcome), beneath_noise(host, outcome, unjudged)
+    ):
+        link = account.case.link
+        outcome.file(link, [account])
+        outcome.coarse.pop(link.key, None)
+        links[link.key] = replace(link, passed=False)
+    outcome.notes.extend(hidden_differences(isolation))
     _clear_undone(host, outcome)
     _join_across_cancelling_layers(outcome)
     settle_attention(host, isolation, outcome.faults)
@@ -111,22 +117,6 @@ def _diagnose(case: Case, outcome: Outcome) -> list[Account]:
     if not case.link.isolated or case.budget.allows(case.link.gap):
         return [Account(case, unknown(case))]
     return explain(case, outcome.familiar)
-
-
-def _look_beneath_rounding(outcome: Outcome, links: dict[str, Link]) -> None:
-    """These pairs passed, so they become faults only where a cause is proven."""
-    for case in hidden_by_rounding(outcome.isolation):
-        proof = None if case.key in outcome.coarse else prove_one(case, outcome.familiar)
-        if proof and not _is_a_cast(*proof.guesses[0].values, case.link.unit):
-            outcome.file(case.link, [Account.of(proof, case)])
-            links[case.key] = replace(case.link, passed=False)
-
-
-def _is_a_cast(ours: object, theirs: object, unit: float) -> bool:
-    """A setting such as a slope is itself rounded to the type that the layer computes in."""
-    if isinstance(ours, float) and isinstance(theirs, float):
-        return math.isclose(ours, theirs, rel_tol=unit)
-    return False
 
 
 def _precision_notes(outcome: Outcome) -> Iterator[Finding]:

@@ -94,10 +94,15 @@ class Isolation:
         """The pairs that a run need not substitute, to repeat these pairs and all after them."""
         if any(call.guessed for call in self.plan.ours.calls):
             return set()  # unhooked code may read any earlier value
-        before = set(itertools.takewhile(lambda key: key not in keys, self.links))
+        # From a pair whose shapes differ onwards, our own values no longer fit theirs.
+        before = set(
+            itertools.takewhile(
+                lambda key: key not in keys and self.links[key].drift is not None, self.links
+            )
+        )
         later = (link for key, link in self.links.items() if key not in before)
         read = {key for link in later for call in self.our_step(link) for key in call.inputs}
-        return {key for key in before - read if self.links[key].drift is not None}
+        return before - read
 
     def our_step(self, link: Link) -> list[Call]:
         """Our calls between the pairs before this one and it."""

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 import paritylab
-from causes_models import Apply, Hidden, compare, sample_input, seeded, summary
+from causes_models import Apply, Hidden, Sequence, compare, sample_input, seeded, summary
 
 IMAGE = (2, 4, 12, 12)
 
@@ -175,6 +175,49 @@ def test_weights_of_the_same_numbers_are_not_called_unrelated():
     b.stem.weight.data = a.stem.weight.data.flatten()[shuffle].reshape(4, 4, 3, 3)
     (fault,) = paritylab.diff(a, b, sample_input(IMAGE)).faults
     assert "the same numbers in another order" in fault.explanation
+
+
+def test_a_relu_that_a_max_pool_hides_is_a_note():
+    a = model(act=nn.ReLU(), pool=nn.MaxPool2d(3, 3), body=conv())
+    b = model(pool=nn.MaxPool2d(3, 3), body=conv())
+    for report in either_way(a, b, sample_input(IMAGE) + 1):
+        assert report.verdict == "match"
+        assert [(note.layer, note.cause) for note in report.notes] == [("pool", "activation")]
+    assert paritylab.diff(a, b, sample_input(IMAGE) - 1).verdict == "diverged"
+
+
+def test_permuted_features_still_cancel_after_a_stride_that_moved():
+    class Moved(nn.Module):
+        def __init__(self, first, second):
+            super().__init__()
+            self.body = model(one=conv(stride=first), two=conv(stride=second), mix=conv())
+            self.tail = model(three=conv(), act=nn.Tanh(), four=conv())
+
+        def forward(self, x):
+            return self.tail(self.body(x) + x[..., ::2, ::2])
+
+    a, b = Moved(1, 2), Moved(2, 1)
+    permute_between(b.tail.three, b.tail.four)
+    for report in either_way(a, b):
+        assert summary(report) == [("body.one", "stride"), ("body.two", "stride")]
+
+
+def test_an_eps_found_beneath_rounding_is_not_also_a_note():
+    a = model(stem=conv(), norm=nn.BatchNorm2d(4))
+    b = model(stem=conv(), norm=nn.BatchNorm2d(4, eps=1e-3)).bfloat16()
+    report = paritylab.diff(a, b, sample_input(IMAGE))
+    assert summary(report) == [("norm", "norm-eps")]
+    assert [note.cause for note in report.notes] == ["precision"]
+
+
+def test_other_weights_in_a_small_lstm_do_not_pass_for_coarse_arithmetic():
+    torch.manual_seed(175)  # where the error resembles bfloat16's noise
+    a = nn.Sequential(Sequence(nn.LSTM(6, 5, batch_first=True)), Apply(lambda x: x[:, -1]))
+    a.append(nn.Linear(5, 3)).eval()
+    b = copy.deepcopy(a)
+    bias = b[0].rnn.bias_ih_l0
+    bias.data *= 1 + 0.01 * torch.randn_like(bias)
+    assert paritylab.diff(a, b, torch.randn(1, 4, 6)).verdict == "diverged"
 
 
 def test_values_beyond_float16_do_not_pass_a_fault_off_as_its_rounding():

@@ -161,3 +161,25 @@ def test_a_side_that_sees_one_key_is_blamed_for_its_mask_alone():
     report = paritylab.diff(Decoder(Style(window=1)), Decoder(), TOKENS)
     assert only_fault(report) == ("blocks.1.attn", "attention-mask", "window 1", "causal")
     assert report.faults[0].also == ()
+
+
+class Fused(torch.nn.Module):
+    def __init__(self, scale):
+        super().__init__()
+        self.scale = scale
+        self.q, self.k, self.v, self.o = (torch.nn.Linear(8, 8) for _ in "qkvo")
+
+    def forward(self, x):
+        q, k, v = (layer(x)[:, None] for layer in (self.q, self.k, self.v))
+        attend = torch.nn.functional.scaled_dot_product_attention
+        return self.o(attend(q, k, v, scale=self.scale, is_causal=True)[:, 0])
+
+
+@pytest.mark.parametrize("seed", [103, 166, 250])  # where the error resembles bfloat16's noise
+def test_a_slightly_wrong_scale_does_not_pass_for_coarse_arithmetic(seed):
+    models = []
+    for scale in (8**-0.5, 0.351):
+        torch.manual_seed(seed)
+        models.append(Fused(scale).eval())
+    report = paritylab.diff(*models, 3 * torch.randn(1, 4, 8))
+    assert [fault.cause for fault in report.faults] == ["attention-scale"]

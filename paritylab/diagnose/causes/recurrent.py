@@ -112,10 +112,20 @@ def _flips(call: Call) -> bool:
     return call.op.kind == "slice" and (None, None, -1) in call.op.settings["index"]
 
 
+def _may_run_backward(case: Case, call: Call) -> bool:
+    """Whether it is a recurrent layer that is set so, or whose input may have been reversed."""
+    if call.op.kind != "rnn":
+        return False
+    before = case.trace.segment(call.inputs[0], (), most=3)
+    reverses = any(_flips(each) or each.op.kind == "opaque" for each in before)
+    return reverses or any(call.op.settings.get("backward", ()))
+
+
 def _flipped_back(case: Case) -> Iterator[Guess]:
     """A call that reverses a recurrent layer's result, and that they lack."""
     for call in filter(_flips, case.step):
-        if (op := case.trace.producer[call.inputs[0]].op).kind == "rnn":
+        if _may_run_backward(case, source := case.trace.producer[call.inputs[0]]):
+            op = source.op
             ops = op.with_settings(flip_back=True), op.with_settings(flip_back=False)
             step = case.changed(call, NOTHING)
             yield Guess("rnn-form", call, step, (True, False), (_FLIPPED, _UNFLIPPED), ops=ops)
@@ -124,7 +134,9 @@ def _flipped_back(case: Case) -> Iterator[Guess]:
 def _reversal(case: Case) -> Iterator[Guess]:
     """A backward pass that the code around the layer flips back on one side only."""
     near = case.trace.segment(case.key, (), most=4)
-    for call in [call for call in near if call.op.kind == "rnn" and case.ours.ndim == 3][-1:]:
+    for call in [call for call in near if _may_run_backward(case, call) and case.ours.ndim == 3][
+        -1:
+    ]:
         before = [(None, None, None)] * (not call.op.settings.get("time_major"))
         step = inserted(case.step, case.key, Op("slice", {"index": (*before, (None, None, -1))}))
         flips = any(not each.op.only_moves or each.op.kind == "slice" for each in case.step)

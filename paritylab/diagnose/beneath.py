@@ -1,0 +1,52 @@
+"""Faults that are no larger than a coarse type's rounding.
+
+These pairs passed, so they become faults only where a cause is proven.
+"""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from paritylab.diagnose.accounts import Account
+from paritylab.diagnose.attention.settling import settle_attention
+from paritylab.diagnose.case import Case
+from paritylab.diagnose.naming import located
+from paritylab.diagnose.outcome import Outcome
+from paritylab.diagnose.precision import hidden_by_rounding
+from paritylab.diagnose.search import prove, prove_one
+from paritylab.isolate.links import Link
+from paritylab.sides.hosts import Host
+
+_MOST_LEFT = 0.25  # of an error, by an imitation that is beyond doubt
+
+
+def beneath_rounding(outcome: Outcome) -> Iterator[Account]:
+    for case in hidden_by_rounding(outcome.isolation):
+        proof = None if case.key in outcome.coarse else prove_one(case, outcome.familiar)
+        if proof and not _is_a_cast(*proof.guesses[0].values, case.link.unit):
+            yield Account.of(proof, case)
+
+
+def _is_a_cast(ours: object, theirs: object, unit: float) -> bool:
+    """A setting such as a slope is itself rounded to the type that the layer computes in."""
+    if isinstance(ours, float) and isinstance(theirs, float):
+        return math.isclose(ours, theirs, rel_tol=unit)
+    return False
+
+
+def beneath_noise(host: Host, outcome: Outcome, unjudged: Mapping[str, Link]) -> Iterator[Account]:
+    """Products inside an attention or an RNN are not imitated, so a mistake can pass for noise."""
+    links = {
+        key: unjudged[key]
+        for key, precision in outcome.coarse.items()
+        if precision.error > _MOST_LEFT * unjudged[key].gap.error
+    }
+    isolation = replace(outcome.isolation, links={**outcome.isolation.links, **links})
+    cases = {key: Case.of(isolation, link) for key, link in links.items()}
+    found = {key: located(case, "unknown") for key, case in cases.items()}
+    settle_attention(host, isolation, found)
+    for key, case in cases.items():
+        if key in found and found[key].confirmed:
+            yield Account(case, found[key])
+        elif proof := prove([replace(case, guessing=False)]):
+            yield Account.of(proof, case)

@@ -133,11 +133,17 @@ def _family(call: Call, trace: Trace) -> str | None:
 def _siblings(trace: Trace, other: Trace) -> Iterable[list[Call]]:
     """Dense layers on one input, such as Q, K and V, that `other` holds as a single layer."""
 
-    def shapes(each: Trace) -> Counter[tuple[int, ...]]:
+    def shapes(each: Trace, rest: Trace) -> Counter[tuple[int, ...]]:
+        """Without the layers that the other side holds in code that cannot be read."""
+        hidden = {call.fingerprint for call in rest.of_kind("opaque")} - {0}
         denses = (call for call in each.of_kind("dense") if "weight" in call.op.weights)
-        return Counter(tuple(call.op.weights["weight"].shape) for call in denses)
+        return Counter(
+            tuple(call.op.weights["weight"].shape)
+            for call in denses
+            if call.fingerprint not in hidden
+        )
 
-    ours, theirs = shapes(trace), shapes(other)
+    ours, theirs = shapes(trace, other), shapes(other, trace)
     spare, wanted = ours - theirs, theirs - ours
     kept = {call.fingerprint for call in other.of_kind("dense")} - {0}
     by_input: dict[str, list[Call]] = defaultdict(list)

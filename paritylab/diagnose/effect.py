@@ -104,9 +104,10 @@ def _committed(
         )
         if not (ours.shape == seen.shape == theirs.shape and is_float(ours.dtype)):
             return theirs
-        return np.asarray(
-            ours.astype(np.float64) - seen.astype(np.float64) + theirs.astype(np.float64)
-        )
+        with np.errstate(invalid="ignore"):  # after an overflow
+            return np.asarray(
+                ours.astype(np.float64) - seen.astype(np.float64) + theirs.astype(np.float64)
+            )
     return steps.run(way.step, kept, np.float64 if ours.dtype == np.float64 else np.float32)[
         way.key
     ]

@@ -102,7 +102,8 @@ def _guesses(case: Case, causes: Sequence[Cause]) -> Iterator[Guess]:
 
 def _left(case: Case, guess: Guess, trial: Array | None) -> float | None:
     """The error that a guess leaves, if that is only rounding and far less than it explains."""
-    margin = 2 if guess.visible else 6
+    is_solved = guess.loose and guess.cause == "weights-differ"  # so it could fit much else
+    margin = 2 if guess.visible else 30 if is_solved else 6
     gap, before = case.gap(trial), case.distance
     near = _NEAR * case.budget.error
     # The trial's own rounding may be as large as what is to be explained.

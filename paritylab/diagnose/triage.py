@@ -5,13 +5,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
 
-from paritylab.diagnose.accounts import Account, explain, single_cause, unknown
+from paritylab.diagnose.accounts import Account, explain, unknown
 from paritylab.diagnose.attention.settling import settle_attention
 from paritylab.diagnose.beneath import beneath_noise, beneath_rounding
 from paritylab.diagnose.case import Case
 from paritylab.diagnose.effect import with_effects
 from paritylab.diagnose.hidden import hidden_differences
-from paritylab.diagnose.joining import cancel_beside, joined_cases
 from paritylab.diagnose.naming import main_calls
 from paritylab.diagnose.outcome import Outcome
 from paritylab.diagnose.overflow import began_out_of_range
@@ -21,16 +20,12 @@ from paritylab.diagnose.precision import (
 )
 from paritylab.diagnose.search import prove_at_once
 from paritylab.diagnose.steps import downstream, is_random
+from paritylab.diagnose.undoing import clear_undone
 from paritylab.findings import Finding
 from paritylab.isolate.links import Isolation, Link, oriented
 from paritylab.isolate.sensitivity import step_sensitivity
-from paritylab.isolate.spans import undone_spans
 from paritylab.ops import computable
 from paritylab.sides.hosts import Host
-
-_MOST_JOINS = 4
-# No later layer can undo these, so they are spared the run that looks for one.
-_FINAL = {"dilation", "norm-eps", "overflow", "pad-value", "pool-count", "train-mode"}
 
 
 def triage(host: Host, isolation: Isolation) -> Outcome:
@@ -62,8 +57,7 @@ def triage(host: Host, isolation: Isolation) -> Outcome:
         outcome.coarse.pop(link.key, None)
         links[link.key] = replace(link, passed=False)
     outcome.notes.extend(hidden_differences(isolation))
-    _clear_undone(host, outcome)
-    _join_across_cancelling_layers(outcome)
+    clear_undone(host, outcome)
     settle_attention(host, isolation, outcome.faults)
     outcome.notes.extend(_precision_notes(outcome))
     ways = outcome.split_by_layer()
@@ -128,35 +122,3 @@ def _precision_notes(outcome: Outcome) -> Iterator[Finding]:
             layers[0].layer, layers[1].layer, "precision", True, a, b,
             explanation=text, source=layers[1].source, proof=precision.error,
         )  # fmt: skip
-
-
-def _clear_undone(host: Host, outcome: Outcome) -> None:
-    isolation, links = outcome.isolation, outcome.isolation.links
-    undoable = [key for key, fault in outcome.faults.items() if fault.cause not in _FINAL]
-    if undoable := [key for key in undoable if links[key].isolated and not links[key].rule]:
-        for span in host.submit(undone_spans, isolation, undoable).result():
-            first = [outcome.faults.pop(key, None) for key in span.members][0]  # noqa: RUF015
-            outcome.undone.update(span.members)
-            if first:
-                outcome.notes.append(_undone(first, isolation, links[span.end], span.error))
-
-
-def _undone(fault: Finding, isolation: Isolation, end: Link, error: float) -> Finding:
-    layer = main_calls(isolation, end)[0].layer
-    text = f"This layer differs, and '{layer}' undoes the difference: there the sides agree to {error:.0e}."
-    cause = "undone" if fault.cause in ("unknown", "weights-differ") else fault.cause
-    return replace(
-        fault, cause=cause, confirmed=True, fix="", explanation=text, further=(), picture=None
-    )
-
-
-def _join_across_cancelling_layers(outcome: Outcome) -> None:
-    """A fault beside two layers that undo each other keeps them from agreeing, so all stand out."""
-    isolation, faults = outcome.isolation, outcome.faults
-    for keys, case in itertools.islice(joined_cases(isolation, faults), _MOST_JOINS):
-        account = single_cause(case, outcome.familiar) if faults.keys() >= set(keys) else None
-        if account and cancel_beside(account, {key: faults[key] for key in keys}):
-            for key in keys:
-                del faults[key]
-            outcome.undone.update(keys[:-1])
-            outcome.file(isolation.links[case.key], [account], is_part=True)

@@ -220,6 +220,36 @@ def test_other_weights_in_a_small_lstm_do_not_pass_for_coarse_arithmetic():
     assert paritylab.diff(a, b, torch.randn(1, 4, 6)).verdict == "diverged"
 
 
+def test_a_permutation_of_features_that_are_dead_on_this_input_is_undone():
+    a = model(one=nn.Linear(6, 4), act=nn.ReLU(), two=nn.Linear(4, 3))
+    a.one.bias.data = torch.tensor([-5.0, -6.0, 1.0, 2.0])
+    order, x = [1, 0, 2, 3], sample_input((2, 6))
+    b = copy.deepcopy(a)
+    b.one.weight.data, b.one.bias.data = a.one.weight.data[order], a.one.bias.data[order]
+    assert [report.verdict for report in either_way(a, b, x)] == ["diverged", "diverged"]
+    b.two.weight.data = a.two.weight.data[:, order]
+    assert [report.verdict for report in either_way(a, b, x)] == ["match", "match"]
+    b.two.weight.data[:, 0] *= 2
+    assert [report.verdict for report in either_way(a, b, x)] == ["diverged", "diverged"]
+
+
+def test_a_max_pool_does_not_undo_another_activation():
+    a, b = (model(act=act, pool=nn.MaxPool2d(3, 3), body=conv()) for act in (nn.ReLU(), nn.ELU()))
+    for report in either_way(a, b, sample_input(IMAGE) + 1):
+        assert summary(report) == [("act", "activation")]
+
+
+def test_a_softmax_does_not_undo_a_factor_in_half_precision():
+    def port(factor):
+        layers = model(head=nn.Linear(6, 5), by=Apply(lambda x: x * factor), out=nn.Softmax(-1))
+        layers.head.weight.data *= 0.1
+        layers.head.bias.data[:] = 1
+        return layers
+
+    report = paritylab.diff(port(1.0), port(1.15).bfloat16(), sample_input((8, 6)))
+    assert [cause for _, cause in summary(report)] == ["scale"]
+
+
 def test_values_beyond_float16_do_not_pass_a_fault_off_as_its_rounding():
     a = seeded(nn.Sequential(nn.Linear(8, 8)))
     b = copy.deepcopy(a)

@@ -62,7 +62,7 @@ def test_a_small_fault_is_proven_beside_tf32(tmp_path, layers, eps):
 @pytest.mark.slow
 def test_a_fault_of_the_noises_size_is_still_seen_in_a_step_of_many_layers(tmp_path):
     report = against(coarse(net({"blocks.1.bn1": 1e-4}), tf32), tmp_path, "blocks")
-    assert [fault.layer.rpartition(".")[0] for fault in report.faults] == ["blocks.1"]
+    assert [fault.layer for fault in report.faults] == ["blocks.1"]
 
 
 def test_a_fault_in_a_tf32_layer_is_proven(tmp_path):

@@ -14,10 +14,7 @@ from paritylab.diagnose.hidden import hidden_differences
 from paritylab.diagnose.naming import main_calls
 from paritylab.diagnose.outcome import Outcome
 from paritylab.diagnose.overflow import began_out_of_range
-from paritylab.diagnose.precision import (
-    coarser_arithmetic,
-    summary,
-)
+from paritylab.diagnose.precision import coarser_arithmetic, summary
 from paritylab.diagnose.search import prove_at_once
 from paritylab.diagnose.steps import downstream, is_random
 from paritylab.diagnose.undoing import clear_undone

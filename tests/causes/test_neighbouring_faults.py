@@ -250,6 +250,14 @@ def test_a_softmax_does_not_undo_a_factor_in_half_precision():
     assert [cause for _, cause in summary(report)] == ["scale"]
 
 
+def test_weights_that_are_seen_to_be_equal_are_never_said_to_differ():
+    a = model(stem=conv(), norm=nn.BatchNorm2d(4), act=nn.SiLU())
+    b = model(swap=Apply(lambda x: x.flip(1)), stem=conv(), act=nn.SiLU())
+    for report in either_way(a, b):
+        assert report.verdict == "diverged"
+        assert "weights-differ" not in [cause for _, cause in summary(report)]
+
+
 def test_values_beyond_float16_do_not_pass_a_fault_off_as_its_rounding():
     a = seeded(nn.Sequential(nn.Linear(8, 8)))
     b = copy.deepcopy(a)

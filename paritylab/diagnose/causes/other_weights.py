@@ -40,8 +40,19 @@ def weights_differ(case: Case) -> Iterator[Guess]:
                 yield _guess(case, call, _loaded(case, call, theirs), how, visible=True)
         elif call.op.kind in PRODUCTS and is_folded(case):
             yield from _folded(case, call)
-        if theirs is None and case.guessing and call.op.kind in LEARNED:
+        is_open = theirs is None and not _shows_ours(case, call, ours)
+        if is_open and case.guessing and call.op.kind in LEARNED:
             yield from _unread(case, call, ours)
+
+
+def _shows_ours(case: Case, call: Call, ours: Weights) -> bool:
+    """Whether their layer is seen to hold our weights, whatever else their step does."""
+    theirs = case.counterpart(call)
+    return (
+        theirs is not None
+        and computable(theirs)
+        and not _comparison(case, ours, weights_of(theirs))
+    )
 
 
 def _comparison(case: Case, ours: Weights, theirs: Weights) -> str:

@@ -134,9 +134,8 @@ def _flipped_back(case: Case) -> Iterator[Guess]:
 def _reversal(case: Case) -> Iterator[Guess]:
     """A backward pass that the code around the layer flips back on one side only."""
     near = case.trace.segment(case.key, (), most=4)
-    for call in [call for call in near if _may_run_backward(case, call) and case.ours.ndim == 3][
-        -1:
-    ]:
+    layers = [call for call in near if _may_run_backward(case, call)]
+    for call in layers[-1:] if case.ours.ndim == 3 else ():
         before = [(None, None, None)] * (not call.op.settings.get("time_major"))
         step = inserted(case.step, case.key, Op("slice", {"index": (*before, (None, None, -1))}))
         flips = any(not each.op.only_moves or each.op.kind == "slice" for each in case.step)

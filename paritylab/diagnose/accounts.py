@@ -49,6 +49,8 @@ def explain(whole: Case, familiar: Familiar) -> list[Account]:
         return [account]
     for front, back in itertools.islice(halves(case), _MOST_CUTS):
         parts = [*explain(front, familiar), _as_one(back, familiar)]
+        if sum("flatten-order" in (p.finding.cause, *p.finding.also) for p in parts) > 1:
+            continue  # the layer's weights suit its own side's order, so the cut made both
         proven_parts = sum(part.is_plain for part in parts)
         if proven_parts == len(parts) or (proven_parts and not account.finding.confirmed):
             return parts

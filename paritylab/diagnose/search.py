@@ -14,6 +14,7 @@ from paritylab.diagnose.corner import corner_for, rules_out
 from paritylab.diagnose.precision import coarser_arithmetic
 from paritylab.diagnose.steps import changed
 from paritylab.graph import Call
+from paritylab.judge.measure import measure
 
 _NEAR = 1e3  # a guess this many cheap budgets away may still be within the full budget
 _FINE, _COARSE = 1e-5, 0.03  # between these, what is left may be TF32's doing, or the like
@@ -220,7 +221,10 @@ def _two(case: Case, familiar: Container[tuple[Any, ...]]) -> Proof | None:
         if case.effort.spent > patience and not first.visible:
             break
         result = case.trial(first.step)
-        proof = None if result is None else _guessed(case.after(first, result), CAUSES, familiar)
+        # One that changes nothing would only lend the second guess its share of the budget.
+        if result is None or case.budget.allows(measure(result, case.ours)):
+            continue
+        proof = _guessed(case.after(first, result), CAUSES, familiar)
         if not proof or (second := proof.guesses[0]).cause == first.cause:
             continue
         # Fitted numbers could make up for a wrong first guess; a bias alone cannot.

@@ -9,8 +9,8 @@ import numpy as np
 from paritylab.arrays import is_float
 from paritylab.diagnose.accounts import Account
 from paritylab.diagnose.case import Case
-from paritylab.diagnose.causes.stored import their_weights, weights_of
-from paritylab.diagnose.steps import PRODUCTS, fold_padding, loaded, run, starts
+from paritylab.diagnose.causes.stored import their_weights, weights_of, with_weights
+from paritylab.diagnose.steps import PRODUCTS, fold_padding, loaded, starts
 from paritylab.findings import Finding
 from paritylab.isolate.links import Isolation
 from paritylab.isolate.spans import far_below
@@ -18,7 +18,6 @@ from paritylab.judge.measure import measure
 
 # What a permuted feature, or a factor or bias that moved to the next layer, is taken for.
 _CANCELLING = {"bias", "flatten-order", "scale", "weight-layout", "weight-order", "weights-differ"}
-_NEAR = 100  # cheap budgets, beyond which jitter explains nothing
 _MOST_BETWEEN = 4  # pairs that agree, such as an activation or a pool
 
 
@@ -77,25 +76,25 @@ def _has_other_weights(case: Case) -> bool:
     )
 
 
-def cancels_on_any_input(case: Case) -> bool:
-    """Whether a joined step agrees here, and also on noise that wakes the features that were dead.
+def weights_cancel(case: Case) -> bool:
+    """Whether a joined step computes the same with their weights as with ours, on noise.
 
     On one input, two layers that cancel cannot always be told from a fault that fades.
     """
-    keys, near = starts(case.step), case.distance.error < _NEAR * case.budget.error
-    start = case.isolation.links.get(keys[0]) if len(keys) == 1 else None
-    if not (near and start and case.shown and case.replayable):
+    swapped = case.step
+    for call in case.calls(*PRODUCTS):
+        if (theirs := their_weights(case, call)) is None:
+            return False
+        swapped = with_weights(swapped, call, theirs)
+    given = {key: case.value(key) for key in starts(case.step)}
+    if not case.replayable or not all(is_float(x.dtype) for x in given.values()):
         return False
-    if starts(case.their_step) != [start.partner] or not is_float(case.value(start.key).dtype):
-        return False
-    if not case.budget_for(case.step, case.ours).allows(case.distance):
-        return False
-    given = case.isolation.plan.theirs.load(start.partner).astype(np.float64)
-    noise = np.random.default_rng(0).normal(0, np.abs(given).mean() or 1, given.shape)
-    for x in (noise * factor for factor in (1, -1, 100, -100)):
-        ours = run(case.step, {start.key: start.view(x)})[case.key]
-        theirs = run(case.their_step, {start.partner: x})[case.link.partner]
-        if not case.budget.times(4).allows(measure(ours, case.link.view(theirs))):
+    rng = np.random.default_rng(0)
+    noise = {key: rng.normal(0, float(np.abs(x).mean()) or 1, x.shape) for key, x in given.items()}
+    for factor in (1, -1, 100, -100):  # so that every feature is alive in one of them
+        probe = replace(case, loaded={key: factor * x for key, x in noise.items()})
+        one, other = (probe.replay(step) for step in (case.step, swapped))
+        if one is None or other is None or not case.budget.times(4).allows(measure(one, other)):
             return False
     return True
 
@@ -108,12 +107,12 @@ def _path_to(isolation: Isolation, key: str) -> list[str]:
     """The pairs before `key` on a path without branches, the nearest first."""
     found: list[str] = []
     while len(found) <= _MOST_BETWEEN:
-        before = [
-            k for k in starts(isolation.our_step(isolation.links[key])) if k in isolation.links
-        ]
-        if len(before) != 1 or len(isolation.plan.ours.consumers[key := before[0]]) != 1:
+        step = isolation.our_step(isolation.links[key])
+        before = [k for k in starts(step) if k in isolation.links]
+        readers = {call.name for k in before for call in isolation.plan.ours.consumers[k]}
+        if len(before) != 1 or not readers <= {call.name for call in step}:
             break
-        found.append(key)
+        found.append(key := before[0])
     return found
 
 

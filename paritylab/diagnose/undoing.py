@@ -4,10 +4,11 @@ import itertools
 from dataclasses import replace
 
 from paritylab.diagnose.accounts import single_cause
+from paritylab.diagnose.case import Case
 from paritylab.diagnose.joining import (
     cancel_beside,
-    cancels_on_any_input,
     joined_cases,
+    weights_cancel,
     with_next_layer,
 )
 from paritylab.diagnose.naming import main_calls
@@ -16,6 +17,7 @@ from paritylab.isolate.spans import Span, undone_spans
 from paritylab.sides.hosts import Host
 
 _MOST_JOINS = 4
+_OF_WEIGHTS = {"weight-layout", "weight-order", "weights-differ"}
 # No later layer can undo these, so they are spared the run that looks for one.
 _FINAL = {"dilation", "norm-eps", "overflow", "pad-value", "pool-count", "train-mode"}
 
@@ -32,9 +34,8 @@ def clear_undone(host: Host, outcome: Outcome) -> None:
             _clear(outcome, span)
     candidates = {key: faults[key] for key in undoable()}
     for key, case in itertools.islice(with_next_layer(isolation, candidates), _MOST_JOINS):
-        if key in faults and not links[case.key].rule and cancels_on_any_input(case):
-            members = [key, *({case.key} & faults.keys())]
-            _clear(outcome, Span(members, case.key, case.distance.error))
+        if key in faults and not links[case.key].rule and weights_cancel(case):
+            _clear_weights(outcome, key, case)
     _join_across_cancelling_layers(outcome)
 
 
@@ -47,6 +48,21 @@ def _only_hides(outcome: Outcome, span: Span) -> bool:
     if fault.cause == "activation":  # one that moved across the pool is absent on one side
         return kinds == {"pool"} and "none" not in (fault.a, fault.b)
     return fault.cause == "scale" and kinds == {"softmax"}
+
+
+def _clear_weights(outcome: Outcome, key: str, joined: Case) -> None:
+    """Two layers' weights cancel. Whatever else is wrong before them stays a fault."""
+    faults = outcome.faults
+    if joined.budget_for(joined.step, joined.ours).allows(joined.distance):
+        members = [key, *({joined.key} & faults.keys())]
+        _clear(outcome, Span(members, joined.key, joined.distance.error))
+        return
+    *rest, last = faults[key], *faults[key].further
+    second = faults.get(joined.key)
+    if rest and second and not second.further and {last.cause, second.cause} <= _OF_WEIGHTS:
+        faults[key] = replace(faults[key], further=tuple(rest[1:]))
+        del faults[joined.key]
+        outcome.undone.add(joined.key)
 
 
 def _clear(outcome: Outcome, span: Span) -> None:

@@ -148,7 +148,8 @@ def jitter_sizes(calls: Sequence[Call], trace: Trace, unit: float) -> dict[str, 
 def _masked_scores(values: Array) -> Array:
     """Scores that a mask pushed far below the others. Their rounding reaches no result."""
     low = values <= MASKED
-    return low & bool(values.max(initial=0) < -MASKED / 10)
+    others = np.abs(values[~low]) if low.any() else np.empty(0)
+    return low & bool(others.size and others.max() < -MASKED / 10)
 
 
 def jitter(array: Array, size: float, rng: np.random.Generator) -> Array:

@@ -258,6 +258,27 @@ def test_weights_that_are_seen_to_be_equal_are_never_said_to_differ():
         assert "weights-differ" not in [cause for _, cause in summary(report)]
 
 
+def test_a_fault_just_before_permuted_features_is_the_only_finding():
+    a = model(one=conv(), act=nn.Tanh(), two=conv())
+    b = model(
+        norm=nn.InstanceNorm2d(4), by=Apply(lambda x: 3 * x), one=conv(), act=nn.Tanh(), two=conv()
+    )
+    permute_between(b.one, b.two)
+    for report in either_way(a, b):
+        assert report.verdict == "diverged"
+        assert not {fault.layer for fault in report.faults} & {"one", "two"}
+
+
+def test_values_that_are_all_large_and_negative_are_not_taken_for_a_mask():
+    a = model(norm=nn.BatchNorm2d(4))
+    a.norm.running_mean[:], a.norm.running_var[:] = -3e5, 1e8
+    mean, gain = a.norm.running_mean[:, None, None], a.norm.weight.data[:, None, None] / 1e4
+    offset = a.norm.bias.data[:, None, None]
+    b = model(norm=Apply(lambda x: (x - mean) * gain + offset))
+    for report in either_way(a, b, 1e4 * sample_input(IMAGE) - 3e5):
+        assert report.verdict == "match"
+
+
 def test_values_beyond_float16_do_not_pass_a_fault_off_as_its_rounding():
     a = seeded(nn.Sequential(nn.Linear(8, 8)))
     b = copy.deepcopy(a)

@@ -7,7 +7,13 @@ import numpy as np
 
 from paritylab.arrays import Array, rows
 from paritylab.diagnose.case import Case, Guess
-from paritylab.diagnose.causes.stored import Weights, is_folded, their_weights, weights_of
+from paritylab.diagnose.causes.stored import (
+    Weights,
+    is_folded,
+    their_weights,
+    weights_of,
+    with_weights,
+)
 from paritylab.diagnose.fitting import lines, widespread
 from paritylab.diagnose.steps import NOTHING, PRODUCTS, Step, changed
 from paritylab.graph import LEARNED, Call, Op
@@ -27,17 +33,12 @@ def _guess(case: Case, call: Call, step: Step, how: str, **marks: bool) -> Guess
     return Guess("weights-differ", call, step, values, clauses, fix=(_FIX, _FIX), **marks)  # type: ignore[arg-type]
 
 
-def _loaded(case: Case, call: Call, weights: Weights) -> Step:
-    removed: dict[str, Array | None] = dict.fromkeys(weights_of(call.op))
-    return case.changed(call, call.op.with_weights(**removed | weights))
-
-
 def weights_differ(case: Case) -> Iterator[Guess]:
     for call in case.calls(*LEARNED, "activation"):
         ours, theirs = weights_of(call.op), their_weights(case, call)
         if theirs is not None and (ours or call.op.kind == "norm"):
             if how := _comparison(case, ours, theirs):
-                yield _guess(case, call, _loaded(case, call, theirs), how, visible=True)
+                yield _guess(case, call, with_weights(case.step, call, theirs), how, visible=True)
         elif call.op.kind in PRODUCTS and is_folded(case):
             yield from _folded(case, call)
         is_open = theirs is None and not _shows_ours(case, call, ours)
@@ -80,7 +81,7 @@ def _folded(case: Case, call: Call) -> Iterator[Guess]:
     """They hold our layer and the norm after it as one layer."""
     theirs = case.counterpart(call)
     for norm in case.calls("norm") if theirs and computable(theirs) else ():
-        step = changed(_loaded(case, call, weights_of(theirs or NOTHING)), norm, NOTHING)
+        step = changed(with_weights(case.step, call, weights_of(theirs or NOTHING)), norm, NOTHING)
         how = f"they are not this layer's folded with '{norm.layer}'"
         yield _guess(case, call, step, how, visible=True)
 
@@ -91,7 +92,7 @@ def _unread(case: Case, call: Call, ours: Weights) -> Iterator[Guess]:
         for roles in (list(ours), [role for role in ours if role in ("mean", "var")]):
             fresh = {role: np.full(ours[role].shape, _FRESH[role]) for role in roles}
             how = "they are the initial ones, so they were never loaded"
-            yield _guess(case, call, _loaded(case, call, ours | fresh), how)
+            yield _guess(case, call, with_weights(case.step, call, ours | fresh), how)
     lack = case.residual(case.ours)
     if lack is None or call.outputs[0] != case.key or "weight" not in ours:
         return
@@ -100,7 +101,7 @@ def _unread(case: Case, call: Call, ours: Weights) -> Iterator[Guess]:
     )
     for weights in solve(case, call, ours, lack) if solve else ():
         how = "they were solved for from its output"
-        yield _guess(case, call, _loaded(case, call, ours | weights), how, loose=True)
+        yield _guess(case, call, with_weights(case.step, call, ours | weights), how, loose=True)
 
 
 def _unrelated(ours: Array, change: Array, noise: float) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 
 from paritylab.arrays import Array, sample
 from paritylab.diagnose.case import Case, Guess
-from paritylab.diagnose.steps import PRODUCTS
+from paritylab.diagnose.steps import PRODUCTS, Step, changed
 from paritylab.graph import Call, Op
 from paritylab.ops import computable
 
@@ -16,6 +16,12 @@ Weights = dict[str, Array]
 
 def weights_of(op: Op) -> Weights:
     return {role: np.asarray(weight) for role, weight in op.weights.items() if role != "mask"}
+
+
+def with_weights(step: Step, call: Call, weights: Weights) -> Step:
+    """The step with these weights in place of all of one call's."""
+    removed: dict[str, Array | None] = dict.fromkeys(weights_of(call.op))
+    return changed(step, call, call.op.with_weights(**removed | weights))
 
 
 def their_weights(case: Case, call: Call) -> Weights | None:

@@ -30,6 +30,11 @@ class View:
         """Without the last reshape, which may copy."""
         return array.reshape(self.before).transpose(self.order)
 
+    @property
+    def turn(self) -> tuple[int, ...]:
+        """The order without the axes of length 1, which only some views keep."""
+        return tuple(np.argsort([axis for axis in self.order if self.before[axis] != 1]).tolist())
+
     def inverse(self, shape: Shape) -> "View":
         """The view back to the source's `shape`."""
         moved = tuple(self.before[axis] for axis in self.order)

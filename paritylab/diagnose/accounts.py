@@ -1,6 +1,7 @@
 """Give the best account of a step that differs: one cause, or one for each of its halves."""
 
 import itertools
+from collections import Counter
 from collections.abc import Container
 from dataclasses import dataclass, replace
 from typing import Any
@@ -21,7 +22,8 @@ from paritylab.graph import LEARNED
 from paritylab.isolate.links import oriented
 
 Familiar = Container[tuple[Any, ...]]
-_MOST_CUTS = 2
+_MOST_CUTS = 3
+_OF_ORDER = ("flatten-order", "rnn-form")
 
 
 @dataclass(frozen=True)
@@ -49,8 +51,9 @@ def explain(whole: Case, familiar: Familiar) -> list[Account]:
         return [account]
     for front, back in itertools.islice(halves(case), _MOST_CUTS):
         parts = [*explain(front, familiar), _as_one(back, familiar)]
-        if sum("flatten-order" in (p.finding.cause, *p.finding.also) for p in parts) > 1:
-            continue  # the layer's weights suit its own side's order, so the cut made both
+        causes = Counter(cause for p in parts for cause in (p.finding.cause, *p.finding.also))
+        if any(causes[cause] > 1 for cause in _OF_ORDER):
+            continue  # the layer suits its own side's order, so the cut made both
         proven_parts = sum(part.is_plain for part in parts)
         if proven_parts == len(parts) or (proven_parts and not account.finding.confirmed):
             return parts

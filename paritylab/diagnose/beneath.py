@@ -12,6 +12,7 @@ from paritylab.diagnose.attention.settling import settle_attention
 from paritylab.diagnose.case import Case
 from paritylab.diagnose.naming import located
 from paritylab.diagnose.outcome import Outcome
+from paritylab.diagnose.pooled import shrunk_by_pool
 from paritylab.diagnose.precision import hidden_by_rounding
 from paritylab.diagnose.search import prove, prove_one
 from paritylab.isolate.links import Link
@@ -25,6 +26,11 @@ def beneath_rounding(outcome: Outcome) -> Iterator[Account]:
         proof = None if case.key in outcome.coarse else prove_one(case, outcome.familiar)
         if proof and not _is_a_cast(*proof.guesses[0].values, case.link.unit):
             yield Account.of(proof, case)
+
+
+def beneath_pools(outcome: Outcome) -> Iterator[Account]:
+    links = list(outcome.isolation.links.values())
+    yield from filter(None, (shrunk_by_pool(outcome.isolation, link) for link in links))
 
 
 def _is_a_cast(ours: object, theirs: object, unit: float) -> bool:

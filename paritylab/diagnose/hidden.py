@@ -7,10 +7,11 @@ from paritylab.diagnose.causes.activations import function_of
 from paritylab.diagnose.causes.fills import fill_of
 from paritylab.diagnose.fitting import number
 from paritylab.diagnose.naming import fix_in_b
-from paritylab.diagnose.steps import NOTHING, fold_padding
+from paritylab.diagnose.pooled import hidden_by_pool, is_max_pool
+from paritylab.diagnose.steps import fold_padding
 from paritylab.findings import Finding
 from paritylab.graph import Call, Op, Trace
-from paritylab.isolate.links import Isolation, Link, oriented
+from paritylab.isolate.links import Isolation, oriented
 
 Difference = tuple[str, Any, Any, str]  # the cause, A's value, B's value, and what to say
 
@@ -21,8 +22,8 @@ def hidden_differences(isolation: Isolation) -> Iterator[Finding]:
         calls = _with_padding(plan.ours, link.key), _with_padding(plan.theirs, link.partner)
         a, b = oriented(plan, *calls)
         compare = _COMPARISONS.get(a.op.kind)
-        if all(_is_max_pool(call.op) for call in calls):
-            yield from _lone_relu(isolation, link, a, b)
+        if note := hidden_by_pool(isolation, link):
+            yield note
         if compare and a.op.kind == b.op.kind and a.op.settings != b.op.settings:
             for cause, value_a, value_b, text in compare(a.op, b.op):
                 fix = fix_in_b(plan, cause, a.op, b.op) or ""
@@ -31,23 +32,6 @@ def hidden_differences(isolation: Isolation) -> Iterator[Finding]:
                 ):
                     fix, text = "", f"{text} After a ReLU they never are."
                 yield Finding(a.layer, b.layer, cause, True, value_a, value_b, fix, text, b.source)
-
-
-def _is_max_pool(op: Op) -> bool:
-    return op.kind == "pool" and op.settings["function"] == "max"
-
-
-def _lone_relu(isolation: Isolation, link: Link, a: Call, b: Call) -> Iterator[Finding]:
-    """Before a max-pool, a ReLU changes nothing while every window holds a positive value."""
-    steps = oriented(isolation.plan, isolation.our_step(link), isolation.their_step(link))
-    ops = [[c.op for c in step if c.op.kind in ("activation", "opaque")] for step in steps]
-    if [op.settings.get("function") for op in (*ops[0], *ops[1])] == ["relu"]:
-        wanted, found = (each[0] if each else NOTHING for each in ops)
-        (value_a, clause_a), (value_b, clause_b) = function_of(wanted), function_of(found)
-        when = "It would matter if a whole window were negative."
-        text = f"Before this pool, A {clause_a} and B {clause_b}. {when}"
-        fix = fix_in_b(isolation.plan, "activation", wanted, found) or ""
-        yield Finding(a.layer, b.layer, "activation", True, value_a, value_b, fix, text, b.source)
 
 
 def _with_padding(trace: Trace, key: str) -> Call:
@@ -94,7 +78,7 @@ def _unlike(a: Op, b: Op) -> bool:
 def _pools(a: Op, b: Op) -> Iterator[Difference]:
     (fill_a, clause_a), (fill_b, clause_b) = fill_of(a), fill_of(b)
     padded = all(any(map(any, op.settings["padding"])) for op in (a, b))
-    if padded and {fill_a, fill_b} == {"-inf", "zeros"} and _is_max_pool(a):
+    if padded and {fill_a, fill_b} == {"-inf", "zeros"} and is_max_pool(a):
         when = "It would matter if the values at the border were negative."
         yield "pad-value", fill_a, fill_b, f"A {clause_a}. B {clause_b}. {when}"
 

@@ -86,6 +86,19 @@ def _inputs(case: Case, ours: Step, theirs: Step) -> Iterator[tuple[str, str]]:
         related = guessed or not origins.isdisjoint(starts(their_before) or [partner])
         if related and (before or their_before) and values[partner].data is not None:
             yield key, partner
+            # The layer may suit an order that only its own side gives to the input.
+            unmoved = _unmoved(before, key), _unmoved(their_before, partner)
+            differ = leading_to(before, unmoved[0]) or leading_to(their_before, unmoved[1])
+            if unmoved != (key, partner) and differ and values[unmoved[1]].data is not None:
+                yield unmoved
+
+
+def _unmoved(step: Step, key: str) -> str:
+    """The value that the step's last calls only rearrange into `key`."""
+    for call in reversed(step):
+        if key in call.outputs and call.op.only_moves and len(call.inputs) == 1:
+            key = call.inputs[0]
+    return key
 
 
 def _dumped(case: Case, ours: Step, theirs: Step) -> Iterator[tuple[str, str]]:

@@ -28,14 +28,14 @@ class Comparer:
         self.plan, self.tensors = plan, tensors
         self.links: dict[str, Link] = {}
         self.claimed: set[str] = set()
-        self._habit: dict[int, tuple[int, ...]] = {}  # the last order of axes that fitted, by rank
+        self._habit: dict[tuple[int, int], tuple[int, ...]] = {}  # the last turn that fitted
         self._rules = [rules_by_call(plan.tolerances, trace) for trace in (plan.ours, plan.theirs)]
 
     def accept(self, link: Link) -> None:
         self.links[link.key] = link
         self.claimed.add(link.partner)
-        if link.passed and len(link.view.order) == len(link.view.after):
-            self._habit[len(link.view.order)] = link.view.order
+        if link.passed:
+            self._habit[len(link.view.after), len(link.view.turn)] = link.view.turn
 
     def compare(self, key: str, ours: Array, target: Target) -> tuple[Link, Array]:
         """The link, and their value in our layout."""
@@ -122,12 +122,13 @@ class Comparer:
             options = views(other, value)
         if len(options) < 2:
             return options[0] if options else nearest_view(other, value)
-        usual = min(options, key=lambda view: view.order != self._habit.get(ours.ndim))
+        habitual = [v for v in options if v.turn == self._habit.get((ours.ndim, len(v.turn)))]
+        usual = (habitual or options)[0]
         part = sample(ours)
         errors = {view: measure(part, sample(view.turned(recorded))).error for view in options}
         best = min(options, key=errors.__getitem__)
         # A fault can make a wrong order look a little better than the one that has fitted so far.
-        margin = 0.1 if usual.order == self._habit.get(ours.ndim) else 0.7
+        margin = 0.1 if habitual else 0.7
         return best if errors[best] < margin * errors[usual] else usual
 
     def _output_views(self, value: Value, other: Value) -> tuple[View, ...]:

@@ -34,6 +34,7 @@ class Neighbours:
                 other.size != ours.size
                 or other.data is None
                 or is_float(other.dtype) != is_float(dtype)
+                or (call.op.kind == "pad" and self._pad_other_layers(key, partner))
             ):
                 continue
             slack = 0.02 if max(roundoff(dtype), roundoff(other.dtype)) >= HALF else 1e-4
@@ -46,6 +47,11 @@ class Neighbours:
                     same_name = call.layer == self.plan.theirs.producer[partner].layer
                     return replace(link, how="name" if same_name else "values"), theirs
         return None
+
+    def _pad_other_layers(self, key: str, partner: str) -> bool:
+        """Padding belongs to the layer that it serves, and a pool's may equal a convolution's."""
+        readers = (*self.plan.ours.consumers[key], *self.plan.theirs.consumers[partner])
+        return len(readers) == 2 and {call.op.kind for call in readers} == {"conv", "pool"}
 
     def _nearby(self, key: str) -> list[str]:
         """Their unpaired values downstream of where our step began, the earliest first."""

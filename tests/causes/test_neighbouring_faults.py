@@ -353,3 +353,38 @@ def test_a_saturated_softmax_undoes_a_shift_and_nothing_else(change, verdict):
         each.head.bias.data[2] += 30
     b.head.bias.data += torch.tensor(change, dtype=torch.float32) / 10
     assert paritylab.diff(a, b, sample_input((3, 6))).verdict == verdict
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+def test_a_bias_that_an_unfolded_norm_takes_away_again_is_only_rounding(dtype):
+    apart = model(body=conv(), norm=nn.BatchNorm2d(4))
+    apart.body.bias.data += 60
+    apart.norm.running_mean += 60
+    folded = nn.Sequential(OrderedDict(body=nn.utils.fuse_conv_bn_eval(apart.body, apart.norm)))
+    apart.to(dtype)
+    assert [report.verdict for report in either_way(folded, apart)] == ["match"] * 2
+    folded.body.bias.data += 0.5
+    assert [report.verdict for report in either_way(folded, apart)] == ["diverged"] * 2
+
+
+def test_an_activation_that_a_max_pool_shrinks_below_the_rounding_is_a_fault():
+    x = np.abs(sample_input(IMAGE))
+    x[0, 0, :3, :3] = -0.1
+    a = model(act=nn.ELU(), pool=nn.MaxPool2d(3, 3), body=conv())
+    b = model(pool=nn.MaxPool2d(3, 3), body=conv()).bfloat16()
+    for report in either_way(a, b, x):
+        assert [fault.cause for fault in report.faults] == ["activation"]
+
+
+def test_a_relu_that_moved_past_a_max_pool_is_not_said_to_be_missing():
+    a = model(act=nn.ReLU(), pool=nn.MaxPool2d(3, 3), body=conv())
+    b = model(pool=nn.MaxPool2d(3, 3), act=nn.ReLU(), body=conv())
+    for report in either_way(a, b, sample_input(IMAGE) + 3):
+        assert (report.verdict, list(report.notes)) == ("match", [])
+
+
+def test_the_padding_of_a_missing_pool_is_not_taken_for_the_next_layers():
+    a = model(edge=nn.ZeroPad2d(1), pool=nn.AvgPool2d(3, 1), body=conv())
+    b = model(border=nn.ZeroPad2d(1), body=conv(padding=0))
+    for report in either_way(a, b):
+        assert [fault.cause for fault in report.faults] == ["missing-layer"]

@@ -19,6 +19,7 @@ from paritylab.judge.measure import measure
 
 _LIGHT = {"activation", "arithmetic", "reduce", "opaque", "identity", "reshape", "transpose"}
 _SEEDS = 3  # of the likeliest norms, whose eps is then fitted
+_MARGIN = 6  # times what a factor leaves, or a half type's budget would admit any slight change
 
 
 def identified(case: Case) -> Case:
@@ -57,9 +58,11 @@ def _as_one(case: Case, calls: Sequence[Call], others: Sequence[Call]) -> Call |
     wide = x.astype(np.float64)
     factor = tidy(float(np.vdot(wide, y.astype(np.float64)) / (np.vdot(wide, wide) or 1)), 0.0)[0]
     # On a single row a norm is just a factor too, so a factor is the safer account.
-    if case.budget.allows(measure(wide * factor, y)) and not vectors:
+    change, left = measure(x, y), measure(wide * factor, y)
+    explains = _MARGIN * left.error < change.error or case.budget.allows(change)
+    if case.budget.allows(left) and explains and not vectors:
         return replace(merged, op=times(factor)) if factor else None
-    best, least = None, measure(x, y).error / 100
+    best, least = None, change.error / 100
     for step in _candidates(question, merged, vectors):
         gap = question.gap(question.replay(step))
         if gap.error < least and case.budget.times(4).allows(gap):

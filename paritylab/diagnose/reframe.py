@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from paritylab.align.nodes import weight_size
+from paritylab.align.nodes import unpadded, weight_size
 from paritylab.align.views import nearest_view, views
 from paritylab.diagnose.case import Case
 from paritylab.diagnose.steps import Step, leading_to, starts
@@ -79,7 +79,14 @@ def _inputs(case: Case, ours: Step, theirs: Step) -> Iterator[tuple[str, str]]:
     if kind != theirs[-1].op.kind and not 0 < sizes[0] == sizes[1]:
         return
     links, values = case.isolation.links, case.isolation.plan.theirs.values
-    for key, partner in itertools.product(starts(ours), starts(theirs)):
+    partners = starts(theirs)
+    if (
+        kind == theirs[-1].op.kind == "conv"
+    ):  # ours may hold the padding that they do in hidden code
+        partners = list(
+            dict.fromkeys([*partners, unpadded(case.isolation.plan.theirs, theirs[-1])])
+        )
+    for key, partner in itertools.product(starts(ours), partners):
         before, their_before = leading_to(case.step, key), leading_to(case.their_step, partner)
         origins = {links[k].partner for k in starts(before) or [key] if k in links}
         guessed = any(call.guessed for call in their_before)  # so its true inputs are unknown

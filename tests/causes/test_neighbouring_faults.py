@@ -388,3 +388,19 @@ def test_the_padding_of_a_missing_pool_is_not_taken_for_the_next_layers():
     b = model(border=nn.ZeroPad2d(1), body=conv(padding=0))
     for report in either_way(a, b):
         assert [fault.cause for fault in report.faults] == ["missing-layer"]
+
+
+def test_a_slight_ramp_in_half_precision_is_not_taken_for_a_factor():
+    a = model(body=conv(), last=conv())
+    ramp = Apply(lambda x: x * torch.linspace(1, 1.05, 12).to(x.dtype))
+    b = model(body=conv(), ramp=ramp, last=conv()).bfloat16()
+    for report in either_way(a, b):
+        assert [fault.cause for fault in report.faults] == ["unknown"]
+
+
+def test_a_missing_activation_is_named_before_hidden_padding():
+    edge = Hidden(lambda x: np.pad(x, [(0, 0), (0, 0), (1, 1), (1, 1)]))
+    a = model(stem=conv(), act=nn.Hardswish(), edge=edge, body=conv(padding=0))
+    b = model(stem=conv(), body=conv())
+    for report in either_way(a, b):
+        assert [fault.cause for fault in report.faults] == ["activation"]

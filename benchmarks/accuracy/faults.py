@@ -275,7 +275,8 @@ def _axis(model: Model, layer: Layer, rng: Rng) -> Mistakes:
 def _rnn_form(model: Model, layer: Layer, rng: Rng) -> Mistakes:
     if layer["cell"] == "GRU":
         yield mistake("reset before", layer.set(reset_before=True))
-    if layer["flip_back"]:
+    # Before a second backward layer, the same code reads as that one not reversing its input.
+    if layer["flip_back"] and not any(each["backward"] for each in model.readers(layer.key)):
         yield mistake("not flipped back", layer.set(flip_back=False), roles=("main", "flip"))
     # Only here does the mask change a value that it does not hide.
     if layer.kind == "rnn" and len(layer.inputs) > 1 and (layer["last"] or layer["backward"]):
@@ -321,7 +322,9 @@ def _kv_heads(model: Model, layer: Layer, rng: Rng) -> Mistakes:
 @plants("unknown")
 def _unknown(model: Model, layer: Layer, rng: Rng) -> Mistakes:
     if layer.kind in LINEAR and layer.rank and not layer["order"]:
-        for form in ("one element", "ramp", "quantise", "roll"):
+        # A roll before a transposed convolution's crop is another crop, which is `padding`.
+        rolls = ("roll",) if layer.kind != "conv_transpose" else ()
+        for form in ("one element", "ramp", "quantise", *rolls):
             yield mistake(form, layer.set(glitch=(form, log_uniform(rng, 1e-5, 0.5))))
 
 

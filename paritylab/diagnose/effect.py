@@ -40,14 +40,35 @@ class Imitation:
         return cls(case.key, (), (case.ours, case.theirs)) if is_part else cls(link)
 
 
+def imitations(account: Account, link: str, is_part: bool) -> dict[str, Imitation | None]:
+    """By layer. None for a mistake that was only observed together with another layer's."""
+    parts, proof = (account.finding, *account.finding.further), account.proof
+    layers = [part.layer for part in parts]
+    if len(set(layers)) == 1 or len({_mistake(replace(p, further=())) for p in parts}) == 1:
+        return dict.fromkeys(layers, Imitation.of(account, link, is_part))
+    ways: dict[str, Imitation | None] = dict.fromkeys(layers)
+    if proof and Imitation.of(account, link).step and len(ways) == len(proof.guesses):
+        original = {call.name: call for call in proof.case.step}
+        earlier: set[int] = set()
+        for layer, guess in zip(layers, proof.guesses):
+            alone = (original.get(c.name) if id(c) in earlier else c for c in guess.step)
+            step, earlier = tuple(filter(None, alone)), set(map(id, guess.step))
+            if all(computable(call.op) for call in step):
+                ways[layer] = Imitation(proof.case.key, step)
+    return ways
+
+
+def _mistake(fault: Finding) -> object:
+    return fault.cause, repr(fault.a), repr(fault.b), fault.also
+
+
 def with_effects(
     host: Host, isolation: Isolation, faults: Mapping[str, Finding], ways: Mapping[str, Imitation]
 ) -> dict[str, Finding]:
     """Identical mistakes are one finding, so they are committed together and share an effect."""
     groups: dict[object, list[str]] = {}
     for key, fault in faults.items():
-        same = (fault.cause, repr(fault.a), repr(fault.b), fault.also) if fault.confirmed else key
-        groups.setdefault(same, []).append(key)
+        groups.setdefault(_mistake(fault) if fault.confirmed else key, []).append(key)
     plan = isolation.plan
     effects: list[float | None] = []
     if len(groups) == 1:  # the two sides' own runs have shown it already
@@ -57,6 +78,7 @@ def with_effects(
         drifts = (isolation.links[key].drift for key in ends if key in isolation.links)
         effects = [max((drift for drift in drifts if drift is not None), default=None)]
     if effects in ([], [None]) and groups and not plan.stuck:
+        groups = {same: keys for same, keys in groups.items() if ways.keys() >= set(keys)}
         runs = [[ways[key] for key in keys] for keys in groups.values()][:_MOST_RUNS]
         effects = host.submit(_effects, isolation, runs).result()
     found = {key: effect for keys, effect in zip(groups.values(), effects) for key in keys}

@@ -6,7 +6,7 @@ from itertools import count, takewhile
 from typing import Any
 
 from paritylab.diagnose.accounts import Account
-from paritylab.diagnose.effect import Imitation
+from paritylab.diagnose.effect import Imitation, imitations
 from paritylab.diagnose.picture import picture
 from paritylab.diagnose.precision.recognise import Precision
 from paritylab.diagnose.search import signature
@@ -22,7 +22,7 @@ class Outcome:
     undone: set[str] = field(default_factory=set)
     coarse: dict[str, Precision] = field(default_factory=dict)  # what only precision explains
     familiar: set[tuple[Any, ...]] = field(default_factory=set)  # the mistakes proven so far
-    _imitations: dict[str, dict[str, Imitation]] = field(default_factory=dict)  # by key and layer
+    _imitations: dict[str, dict[str, Imitation | None]] = field(default_factory=dict)
 
     def file(self, link: Link, accounts: Sequence[Account], is_part: bool = False) -> None:
         """Keep all that is wrong in a pair's step as one fault, until `split_by_layer`."""
@@ -32,9 +32,8 @@ class Outcome:
             found, proof = account.finding, account.proof
             if proof:
                 self.familiar.update(signature(proof.case, guess) for guess in proof.guesses)
-            ways.setdefault(
-                found.layer, Imitation.of(account, link.key, is_part or len(accounts) > 1)
-            )
+            for layer, way in imitations(account, link.key, is_part or len(accounts) > 1).items():
+                ways.setdefault(layer, way)
             error = link.gap.error if len(accounts) == 1 else found.error
             parts += [
                 replace(found, error=error, further=(), picture=picture(account.case)),
@@ -44,7 +43,7 @@ class Outcome:
 
     def split_by_layer(self) -> dict[str, Imitation]:
         """Make each layer of a step a fault of its own, and say how to imitate each fault."""
-        imitations = {}
+        found = {}
         for key, fault in list(self.faults.items()):
             layers: dict[str, list[Finding]] = {}
             for part in (fault, *fault.further):
@@ -52,8 +51,9 @@ class Outcome:
             ways = self._imitations[key]
             for name, (first, *rest) in zip(_names(key), layers.values()):
                 self.faults[name] = replace(first, further=tuple(rest))
-                imitations[name] = ways.get(first.layer) or next(iter(ways.values()))
-        return imitations
+                if way := ways.get(first.layer, next(iter(ways.values()))):
+                    found[name] = way
+        return found
 
     def faults_at(self, key: str) -> list[Finding]:
         """Those of the step that ends at a pair."""

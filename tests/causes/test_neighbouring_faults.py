@@ -404,3 +404,27 @@ def test_a_missing_activation_is_named_before_hidden_padding():
     b = model(stem=conv(), body=conv())
     for report in either_way(a, b):
         assert [fault.cause for fault in report.faults] == ["activation"]
+
+
+def test_dropout_that_happens_to_drop_nothing_is_not_taken_for_a_factor():
+    a = model(one=nn.Linear(6, 6), norm=nn.LayerNorm(6), drop=nn.Dropout(0.01), two=nn.Linear(6, 6))
+    b = model(one=nn.Linear(6, 6), drop=nn.Dropout(0.01), two=nn.Linear(6, 6))
+    b.drop.train()
+    for report in either_way(a, b, sample_input((2, 6))):
+        causes = {cause for _, *causes in summary(report) for cause in causes}
+        assert causes == {"missing-layer", "train-mode"}
+
+
+def test_two_faults_that_are_proven_together_each_have_their_own_effect():
+    def port(norm=True, training=False):
+        layers = {"norm": nn.LayerNorm(6)} if norm else {}
+        found = model(one=nn.Linear(6, 6), **layers, drop=nn.Dropout(0.01), two=nn.Linear(6, 6))
+        found.drop.train(training)
+        return found
+
+    x = sample_input((2, 6))
+    together = paritylab.diff(port(), port(norm=False, training=True), x).faults
+    alone = [
+        paritylab.diff(port(), b, x).faults[0] for b in (port(norm=False), port(training=True))
+    ]
+    assert [f.effect for f in together] == pytest.approx([f.effect for f in alone], rel=0.05)

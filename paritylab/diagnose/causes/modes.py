@@ -7,7 +7,7 @@ import numpy as np
 
 from paritylab.diagnose.case import Case, Guess
 from paritylab.diagnose.fitting import tidy
-from paritylab.diagnose.steps import NOTHING, inserted, maker
+from paritylab.diagnose.steps import NOTHING, inserted, is_random, maker
 from paritylab.graph import Op
 
 _PASSES = "passes every value on, as in inference"
@@ -43,13 +43,16 @@ def train_mode(case: Case) -> Iterator[Guess]:
 
 def _their_dropout(case: Case) -> Iterator[Guess]:
     """Dropout shows as zeros at some rate p, with every other value divided by 1 - p."""
-    if case.ours.shape != case.theirs.shape or case.theirs.all() or not case.theirs.any():
+    if case.ours.shape != case.theirs.shape or not case.theirs.any():
+        return
+    is_declared = is_random(case.their_step)  # then it may well drop none of a few values
+    if case.theirs.all() and not is_declared:
         return
     ours, theirs = (x.astype(np.float64) for x in (case.ours, case.theirs))
     kept, live = theirs != 0, ours != 0
     share = 1 - float(kept[live].mean()) if live.any() else 0.0
     factor = float(np.median(theirs[kept & live] / ours[kept & live])) if (kept & live).any() else 0
-    if not share or not factor > 1.001:
+    if not (share or is_declared) or not factor > 1.001:
         return
     rate = tidy(1 - 1 / factor, 2 * case.link.unit)[0]
     # Whole channels may be dropped together, so there may be as few draws as there are of them.
@@ -68,5 +71,5 @@ def _their_dropout(case: Case) -> Iterator[Guess]:
         ("inference", "training"),
         (_PASSES, _drops(rate)),
         ops=ops,
-        loose=True,
+        loose=not is_declared,
     )

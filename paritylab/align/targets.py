@@ -123,7 +123,11 @@ def _activated(node: Node, partner: Node, paired: set[Node]) -> Node:
     """The activation after a layer, if the opaque partner may hold it inside."""
     (later,) = node.after if len(node.after) == 1 else (node,)
     inside = partner.kind == "opaque" and later.kind == "activation" and later not in paired
-    has_its_own = any(each.kind == "activation" for each in partner.after)
+    # After a fault that changed a shape, an opaque activation is not paired by its position.
+    resized = (n for n in partner.after if n.size == partner.size != later.size and not n.learned)
+    has_its_own = any(each.kind == "activation" for each in partner.after) or any(
+        each.family == ANY for each in resized
+    )
     return later if inside and not has_its_own else node
 
 

@@ -428,3 +428,11 @@ def test_two_faults_that_are_proven_together_each_have_their_own_effect():
         paritylab.diff(port(), b, x).faults[0] for b in (port(norm=False), port(training=True))
     ]
     assert [f.effect for f in together] == pytest.approx([f.effect for f in alone], rel=0.05)
+
+
+def test_reversed_channels_are_named_before_a_folded_norm():
+    a = model(body=conv(), norm=nn.BatchNorm2d(4))
+    folded = nn.utils.fuse_conv_bn_eval(a.body, a.norm)
+    b = nn.Sequential(OrderedDict(swap=Apply(lambda x: x.flip(1)), body=folded))
+    for report in either_way(a, b):
+        assert [fault.cause for fault in report.faults] == ["preprocessing"]

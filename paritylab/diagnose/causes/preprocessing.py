@@ -31,12 +31,18 @@ def _reads_input(case: Case) -> str | None:
     return sources[0] if untouched and usable and is_float(case.value(sources[0]).dtype) else None
 
 
+def _before_layer(step: Step) -> int:
+    """How many calls come before the first convolution or dense layer."""
+    return next((at for at, call in enumerate(step) if call.op.kind in PRODUCTS), len(step))
+
+
 def preprocessing(case: Case) -> Iterator[Guess]:
     key = _reads_input(case) if case.ours.shape == case.theirs.shape else None
     if key is None or not case.value(key).ndim:
         return
     layer = next((call for call in case.step if call.op.kind in PRODUCTS), None)
-    if layer and (not case.guessing or (case.shown and len(case.their_step) <= len(case.step))):
+    prepares = _before_layer(case.their_step) > _before_layer(case.step)
+    if layer and (not case.guessing or (case.shown and not prepares)):
         return  # their layer reads the same input as ours
     shape, axis = case.shape(key), case.channel_axis(key)
     if not case.trace.values[key].layout and len(shape) > 2 and shape[1] < shape[-1]:

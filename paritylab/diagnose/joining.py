@@ -52,7 +52,7 @@ def cancel_beside(account: Account, members: Mapping[str, Finding]) -> bool:
 def with_next_layer(
     isolation: Isolation, faults: Mapping[str, Finding]
 ) -> Iterator[tuple[str, Case]]:
-    """Each fault that may cancel, joined with the next layer if that has other weights too."""
+    """Each fault with other weights, joined with the next layer that has other weights too."""
     if not any(map(_may_cancel, faults.values())):
         return
     for end, link in isolation.links.items():
@@ -60,7 +60,8 @@ def with_next_layer(
         at = next((index for index, key in enumerate(inner) if key in faults), None)
         if at is None or not _may_cancel(faults[inner[at]]):
             continue
-        if _has_other_weights(Case.of(isolation, link)) and (
+        ends = (Case.of(isolation, each) for each in (link, isolation.links[inner[at]]))
+        if all(map(_has_other_weights, ends)) and (
             case := _joined(isolation, end, inner[: at + 1])
         ):
             yield inner[at], case

@@ -436,3 +436,14 @@ def test_reversed_channels_are_named_before_a_folded_norm():
     b = nn.Sequential(OrderedDict(swap=Apply(lambda x: x.flip(1)), body=folded))
     for report in either_way(a, b):
         assert [fault.cause for fault in report.faults] == ["preprocessing"]
+
+
+def test_a_slight_factor_that_fades_before_permuted_features_is_still_a_fault():
+    def port(factor):
+        fade = Apply(lambda x: 1 + x / 1000)
+        return model(stem=conv(), by=Apply(lambda x: x * factor), fade=fade, one=conv(), two=conv())
+
+    a, b = port(1.0), port(1.00002)
+    permute_between(b.one, b.two)
+    for report in either_way(a, b):
+        assert [fault.cause for fault in report.faults] == ["scale"]

@@ -10,11 +10,13 @@ from dataclasses import replace
 from paritylab.diagnose.accounts import Account
 from paritylab.diagnose.attention.settling import settle_attention
 from paritylab.diagnose.case import Case
+from paritylab.diagnose.causes.activations import function_of
 from paritylab.diagnose.naming import located
 from paritylab.diagnose.outcome import Outcome
 from paritylab.diagnose.pooled import shrunk_by_pool
 from paritylab.diagnose.precision import hidden_by_rounding
 from paritylab.diagnose.search import prove, prove_one
+from paritylab.diagnose.steps import working
 from paritylab.isolate.links import Link
 from paritylab.sides.hosts import Host
 
@@ -23,7 +25,9 @@ _MOST_LEFT = 0.25  # of an error, by an imitation that is beyond doubt
 
 def beneath_rounding(outcome: Outcome) -> Iterator[Account]:
     for case in hidden_by_rounding(outcome.isolation):
-        proof = None if case.key in outcome.coarse else prove_one(case, outcome.familiar)
+        if case.key in outcome.coarse or _is_the_same_activation(case):
+            continue
+        proof = prove_one(case, outcome.familiar)
         if proof and not _is_a_cast(*proof.guesses[0].values, case.link.unit):
             yield Account.of(proof, case)
 
@@ -31,6 +35,14 @@ def beneath_rounding(outcome: Outcome) -> Iterator[Account]:
 def beneath_pools(outcome: Outcome) -> Iterator[Account]:
     links = list(outcome.isolation.links.values())
     yield from filter(None, (shrunk_by_pool(outcome.isolation, link) for link in links))
+
+
+def _is_the_same_activation(case: Case) -> bool:
+    """Then only its kernel differs, and a coarse one can look like another function."""
+    ours, theirs = ([call.op for call in working(step)] for step in (case.step, case.their_step))
+    kinds = {op.kind for op in (*ours, *theirs)}
+    is_lone = len(ours) == len(theirs) == 1 and kinds <= {"activation", "softmax"}
+    return is_lone and function_of(ours[0]) == function_of(theirs[0])
 
 
 def _is_a_cast(ours: object, theirs: object, unit: float) -> bool:

@@ -14,6 +14,7 @@ from paritylab.diagnose.steps import NOTHING, Step
 from paritylab.graph import Call, Op, Trace
 from paritylab.isolate.links import Isolation, Link
 from paritylab.judge.budget import SINGLE, Budget, jitter, jitter_sizes
+from paritylab.judge.cancelling import kernel_noise
 from paritylab.judge.masks import hidden_in
 from paritylab.judge.measure import Gap, measure
 from paritylab.judge.summing import loop_error
@@ -21,8 +22,6 @@ from paritylab.ops import computable, evaluate
 
 _GROSS = 1e3  # cheap budgets
 _LOOP_MARGIN = 3  # a loop in another order errs differently
-# Their kernels add 1 to a term near -1, so the error scales with the input and not the result.
-_CANCELLING = ("gelu", "gelu_tanh", "hard_swish")
 
 Rewrite = Callable[[Call, list[Array]], tuple[Op, list[Array]]]
 """Changes an op or its inputs just before it runs, to imitate another kind of arithmetic."""
@@ -260,8 +259,8 @@ class Case:
                 if call.op.kind != "norm":
                     return NOTHING, [jitter(evaluate(call.op, shaken)[0], drift, rng)]
                 shaken = [jitter(inputs[0], drift, rng)]
-            if call.op.settings.get("function") in _CANCELLING:
-                noise = min(unit, SINGLE) * inputs[0] * rng.standard_normal(inputs[0].shape)
+            if inputs and (typical := kernel_noise(call.op, inputs[0], unit)) is not None:
+                noise = typical * rng.standard_normal(typical.shape)
                 return Op("arithmetic", {"function": "add"}), [*evaluate(call.op, shaken), noise]
             return call.op.with_weights(**small), shaken
 

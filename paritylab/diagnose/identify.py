@@ -13,7 +13,7 @@ from paritylab.diagnose.causes.activations import activation
 from paritylab.diagnose.causes.norms import formulas, norm_eps
 from paritylab.diagnose.causes.scales import times
 from paritylab.diagnose.fitting import tidy
-from paritylab.diagnose.steps import NOTHING, Step, starts
+from paritylab.diagnose.steps import NOTHING, Step, starts, working
 from paritylab.graph import Call, Op
 from paritylab.judge.measure import measure
 
@@ -40,8 +40,7 @@ def identified(case: Case) -> Case:
 
 
 def _as_one(case: Case, calls: Sequence[Call], others: Sequence[Call]) -> Call | None:
-    working = [call for call in calls if not call.op.only_moves]
-    if len(working) < 2 and not any(call.op.kind == "opaque" for call in working):
+    if len(working(calls)) < 2 and not any(call.op.kind == "opaque" for call in calls):
         return None
     inputs, end = starts(calls), calls[-1]
     inner = {key for call in calls[:-1] for key in call.outputs}

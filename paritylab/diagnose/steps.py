@@ -137,3 +137,8 @@ def downstream(calls: Sequence[Call], starts: set[str]) -> set[str]:
         if found.intersection(call.inputs):
             found.update(call.outputs)
     return found
+
+
+def working(step: Sequence[Call]) -> list[Call]:
+    """The calls that do more than move values."""
+    return [call for call in step if not call.op.only_moves]

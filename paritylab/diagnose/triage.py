@@ -15,15 +15,13 @@ from paritylab.diagnose.naming import main_calls
 from paritylab.diagnose.outcome import Outcome
 from paritylab.diagnose.overflow import began_out_of_range
 from paritylab.diagnose.precision import coarser_arithmetic, summary
-from paritylab.diagnose.reframe import mirrored
+from paritylab.diagnose.rounding import full_budget
 from paritylab.diagnose.search import prove_at_once
-from paritylab.diagnose.steps import PRODUCTS, downstream, is_random
+from paritylab.diagnose.steps import downstream, is_random
 from paritylab.diagnose.undoing import clear_undone
 from paritylab.findings import Finding
-from paritylab.graph import Op
 from paritylab.isolate.links import Isolation, Link, oriented
 from paritylab.isolate.sensitivity import step_sensitivity
-from paritylab.judge.budget import Budget
 from paritylab.ops import computable
 from paritylab.sides.hosts import Host
 
@@ -94,11 +92,7 @@ def _examine(case: Case, outcome: Outcome) -> Link:
         outcome.file(link, [Account.of(proof, case)])
         return link
     if not link.rule:
-        # No amount of cancellation explains an error as large as the values themselves.
-        result = case.replay(case.step) if link.gap.error < 0.5 and case.replayable else None
-        budget = case.budget if result is None else case.budget_for(case.step, result)
-        if result is not None and not budget.allows(link.gap):
-            budget = _unfolded_budget(case, budget)
+        budget = full_budget(case)
         link = replace(link, budget=budget, passed=budget.allows(link.gap))
         if link.passed:
             return link
@@ -107,24 +101,6 @@ def _examine(case: Case, outcome: Outcome) -> Link:
             return replace(link, passed=True, rule=None, budget=budget.widened(link.gap))
     outcome.file(link, _diagnose(case, outcome))
     return link
-
-
-def _unfolded_budget(case: Case, budget: Budget) -> Budget:
-    """If they keep apart what we fold into one layer, only they round the terms that cancel."""
-    ours, theirs = (
-        [call.op for call in step if not call.op.only_moves]
-        for step in (case.step, case.their_step)
-    )
-    if len(theirs) <= len(ours) or not all(map(_is_affine, theirs)):
-        return budget
-    view = mirrored(replace(case, budget=budget))
-    result = view.replay(view.step) if view else None
-    return view.budget_for(view.step, result) if view and result is not None else budget
-
-
-def _is_affine(op: Op) -> bool:
-    shifts = op.kind == "arithmetic" and op.settings["function"] in ("add", "sub", "mul", "div")
-    return shifts or op.kind in PRODUCTS or bool(op.settings.get("running"))
 
 
 def _diagnose(case: Case, outcome: Outcome) -> list[Account]:

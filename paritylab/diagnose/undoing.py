@@ -47,7 +47,7 @@ def _only_hides(outcome: Outcome, span: Span) -> bool:
     kinds = {call.op.kind for call in main_calls(outcome.isolation, end)}
     if fault.cause == "activation":  # one that moved across the pool is absent on one side
         return kinds == {"pool"} and "none" not in (fault.a, fault.b)
-    return fault.cause == "scale" and kinds == {"softmax"}
+    return (fault.cause, *kinds) in (("scale", "softmax"), ("weight-order", "norm"))
 
 
 def _clear_weights(outcome: Outcome, key: str, joined: Case) -> None:

@@ -1,5 +1,6 @@
 """An input that is prepared differently: another channel order, range, mean or deviation."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -32,8 +33,9 @@ def _reads_input(case: Case) -> str | None:
 
 
 def _before_layer(step: Step) -> int:
-    """How many calls come before the first convolution or dense layer."""
-    return next((at for at, call in enumerate(step) if call.op.kind in PRODUCTS), len(step))
+    """How many calls, other than casts, come before the first convolution or dense layer."""
+    before = itertools.takewhile(lambda call: call.op.kind not in PRODUCTS, step)
+    return sum(call.op.kind != "identity" for call in before)
 
 
 def preprocessing(case: Case) -> Iterator[Guess]:

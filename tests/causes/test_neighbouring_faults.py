@@ -410,26 +410,20 @@ def test_dropout_that_happens_to_drop_nothing_is_not_taken_for_a_factor():
     a = model(one=nn.Linear(6, 6), norm=nn.LayerNorm(6), drop=nn.Dropout(0.01), two=nn.Linear(6, 6))
     b = model(one=nn.Linear(6, 6), drop=nn.Dropout(0.01), two=nn.Linear(6, 6))
     b.drop.train()
-    torch.manual_seed(0)
     for report in either_way(a, b, sample_input((2, 6))):
         causes = {cause for _, *causes in summary(report) for cause in causes}
         assert causes == {"missing-layer", "train-mode"}
 
 
 def test_two_faults_that_are_proven_together_each_have_their_own_effect():
-    def port(norm=True, training=False):
-        layers = {"norm": nn.LayerNorm(6)} if norm else {}
-        found = model(one=nn.Linear(6, 6), **layers, drop=nn.Dropout(0.01), two=nn.Linear(6, 6))
-        found.drop.train(training)
-        return found
-
+    a = model(one=nn.Linear(6, 6), norm=nn.LayerNorm(6), drop=nn.Dropout(0.01), two=nn.Linear(6, 6))
+    b = model(one=nn.Linear(6, 6), drop=nn.Dropout(0.01), two=nn.Linear(6, 6))
     x = sample_input((2, 6))
-    torch.manual_seed(0)  # with which nothing is dropped
-    together = paritylab.diff(port(), port(norm=False, training=True), x).faults
-    alone = [
-        paritylab.diff(port(), b, x).faults[0] for b in (port(norm=False), port(training=True))
-    ]
-    assert [f.effect for f in together] == pytest.approx([f.effect for f in alone], rel=0.05)
+    (alone,) = paritylab.diff(a, b, x).faults
+    b.drop.train()
+    missing, dropping = paritylab.diff(a, b, x).faults
+    assert missing.effect == pytest.approx(alone.effect, rel=1e-4)
+    assert dropping.effect != pytest.approx(alone.effect, rel=1e-4)
 
 
 def test_reversed_channels_are_named_before_a_folded_norm():

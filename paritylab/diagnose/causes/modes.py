@@ -57,7 +57,7 @@ def _their_dropout(case: Case) -> Iterator[Guess]:
     rate = tidy(1 - 1 / factor, 2 * case.link.unit)[0]
     # Whole channels may be dropped together, so there may be as few draws as there are of them.
     draws = min(int(live.sum()), len(ours) * ours.shape[case.channel_axis(case.key)])
-    if abs(share - rate) > 4 * math.sqrt(rate * (1 - rate) / draws):
+    if not is_declared and abs(share - rate) > 4 * math.sqrt(rate * (1 - rate) / draws):
         return
     mask = Op("arithmetic", {"function": "mul"}, {"operand": kept * factor})
     idle = [call for call in case.step if call.op.kind == "dropout"]

@@ -80,12 +80,10 @@ def _inputs(case: Case, ours: Step, theirs: Step) -> Iterator[tuple[str, str]]:
         return
     links, values = case.isolation.links, case.isolation.plan.theirs.values
     partners = starts(theirs)
-    if (
-        kind == theirs[-1].op.kind == "conv"
-    ):  # ours may hold the padding that they do in hidden code
-        partners = list(
-            dict.fromkeys([*partners, unpadded(case.isolation.plan.theirs, theirs[-1])])
-        )
+    if kind == theirs[-1].op.kind == "conv":
+        # Our convolution may hold the padding that they do in hidden code.
+        bare = unpadded(case.isolation.plan.theirs, theirs[-1])
+        partners = list(dict.fromkeys([*partners, bare]))
     for key, partner in itertools.product(starts(ours), partners):
         before, their_before = leading_to(case.step, key), leading_to(case.their_step, partner)
         origins = {links[k].partner for k in starts(before) or [key] if k in links}

@@ -45,6 +45,11 @@ class Op:
         return self.kind in MOVES or (self.kind == "dropout" and not self.is_random)
 
     @property
+    def scales_or_shifts(self) -> bool:
+        function = self.settings.get("function")
+        return self.kind == "arithmetic" and function in ("add", "sub", "mul", "div")
+
+    @property
     def is_random(self) -> bool:
         return self.kind == "dropout" and bool(self.settings["active"])
 

@@ -108,8 +108,7 @@ def _folded(node: Node, partner: Node, paired: set[Node]) -> Node:
 
 def _shifts(node: Node) -> bool:
     call = node.calls[0]
-    affine = call.op.settings.get("function") in ("add", "sub", "mul", "div")
-    return node.kind == "arithmetic" and affine and len(call.inputs) == 1
+    return node.kind == "arithmetic" and call.op.scales_or_shifts and len(call.inputs) == 1
 
 
 def _continues_formula(node: Node) -> bool:
@@ -124,9 +123,10 @@ def _activated(node: Node, partner: Node, paired: set[Node]) -> Node:
     (later,) = node.after if len(node.after) == 1 else (node,)
     inside = partner.kind == "opaque" and later.kind == "activation" and later not in paired
     # After a fault that changed a shape, an opaque activation is not paired by its position.
-    resized = (n for n in partner.after if n.size == partner.size != later.size and not n.learned)
-    has_its_own = any(each.kind == "activation" for each in partner.after) or any(
-        each.family == ANY for each in resized
+    has_its_own = any(
+        each.kind == "activation"
+        or (each.family == ANY and not each.learned and each.size == partner.size != later.size)
+        for each in partner.after
     )
     return later if inside and not has_its_own else node
 

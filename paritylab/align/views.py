@@ -4,7 +4,7 @@ import itertools
 import math
 import operator
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -30,7 +30,7 @@ class View:
         """Without the last reshape, which may copy."""
         return array.reshape(self.before).transpose(self.order)
 
-    @property
+    @cached_property
     def turn(self) -> tuple[int, ...]:
         """The order without the axes of length 1, which only some views keep."""
         return tuple(np.argsort([axis for axis in self.order if self.before[axis] != 1]).tolist())

@@ -56,9 +56,9 @@ def _as_one(case: Case, calls: Sequence[Call], others: Sequence[Call]) -> Call |
     question = replace(case, their_step=(), observed=(), key=end.outputs[0], ours=x, theirs=y)
     wide = x.astype(np.float64)
     factor = tidy(float(np.vdot(wide, y.astype(np.float64)) / (np.vdot(wide, wide) or 1)), 0.0)[0]
-    # On a single row a norm is just a factor too, so a factor is the safer account.
     change, left = measure(x, y), measure(wide * factor, y)
     explains = _MARGIN * left.error < change.error or case.budget.allows(change)
+    # On a single row a norm is just a factor too, so a factor is the safer account.
     if case.budget.allows(left) and explains and not vectors:
         return replace(merged, op=times(factor)) if factor else None
     best, least = None, change.error / 100

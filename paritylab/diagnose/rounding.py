@@ -54,5 +54,4 @@ def _unfolded_budget(case: Case, budget: Budget) -> Budget:
 
 
 def _is_affine(op: Op) -> bool:
-    shifts = op.kind == "arithmetic" and op.settings["function"] in ("add", "sub", "mul", "div")
-    return shifts or op.kind in PRODUCTS or bool(op.settings.get("running"))
+    return op.scales_or_shifts or op.kind in PRODUCTS or bool(op.settings.get("running"))

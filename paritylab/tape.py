@@ -17,6 +17,7 @@ import numpy as np
 from paritylab.arrays import Array, Tensor, leaves, map_leaves
 from paritylab.graph import LEARNED, Call, Op, Scope, Source, fingerprint
 from paritylab.sources import calling_line
+from paritylab.stand_ins import StandIns
 
 OUTPUT = "<output>"
 T = TypeVar("T")
@@ -44,6 +45,10 @@ class Tensors:
     def replace(self, tensor: Any, array: Array) -> Any:
         """A tensor to use in place of `tensor`, of its type and device, with these values."""
         return np.array(array, tensor.dtype, order="C")
+
+    def spare(self, tensor: Any) -> Any:
+        """A copy that `replace` may write over. None is needed if it never writes in place."""
+        return tensor
 
     def contiguous(self, array: Array) -> Array:
         """The array in C order. A framework may transpose faster than NumPy does."""
@@ -81,6 +86,7 @@ class Tape:
         self.tensors = tensors
         self.calls: list[Call] = []
         self.scopes: dict[str, Scope] = {}
+        self.stand_ins = StandIns()
         self._visit, self._keep = visit, keep
         self._counts: Counter[str] = Counter()
         self._keys: dict[int, tuple[weakref.ref[Any], int, str]] = {}
@@ -161,6 +167,7 @@ class Tape:
         """Account for tensors that unhooked code made. The caller must go on with the result."""
 
         def adopt_one(path: str, leaf: Any) -> Any:
+            leaf = self.stand_ins.of(leaf)
             if not self.tensors.holds(leaf) or skip(path) or self.is_current(leaf):
                 return leaf
             key = self.key(leaf)
@@ -171,7 +178,9 @@ class Tape:
             def describe() -> Op:
                 return Op("opaque", {"type": frame.scope.type}, unclaimed())
 
-            return self._emit(self._name("code"), describe, inputs, leaf, guessed=True)
+            shown = self._emit(self._name("code"), describe, inputs, leaf, guessed=True)
+            self.stand_ins.add(leaf, shown)
+            return shown
 
         adopted: T = map_leaves(adopt_one, tree)
         return adopted
@@ -215,6 +224,8 @@ class Tape:
             keys.append(f"{name}:{len(keys)}" if keys else name)
             replacement = self._visit(keys[-1], self._read(tensor))
             if replacement is not None:
+                if guessed and not self.is_current(tensor):  # it may be the user's own table
+                    tensor = self.tensors.spare(tensor)
                 tensor = self.tensors.replace(tensor, replacement)
             if not name.startswith(OUTPUT):
                 self._keys[id(tensor)] = (

@@ -84,6 +84,9 @@ class _Cutting(Side, Tensors):
     def version(self, tensor: Any) -> int:
         return self.side.tensors.version(tensor)
 
+    def spare(self, tensor: Any) -> Any:
+        return self.side.tensors.spare(tensor)
+
     def read(self, tensor: Any) -> Any:
         return tensor
 

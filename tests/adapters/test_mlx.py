@@ -174,3 +174,17 @@ def test_a_recurrent_layer_with_torchs_weights_matches(name, tmp_path):
     else:
         paritylab.copy_weights(reference, port, x)
     assert paritylab.diff(reference, port, x).verdict == "match"
+
+
+def test_a_marked_weight_is_left_as_it_was():
+    class Gain(nn.Module):
+        def __init__(self, value):
+            super().__init__()
+            self.gain = mx.full((2, 3), value)
+
+        def __call__(self, x):
+            return x * paritylab.mark("gain", self.gain)
+
+    a, b = Gain(1.0), Gain(2.0)
+    assert paritylab.diff(a, b, X).verdict == "diverged"
+    assert [each.gain.mean().item() for each in (a, b)] == [1, 2]

@@ -38,3 +38,6 @@ class MlxTensors(Tensors):
         # This reaches a caller who wrote `x[i] = y`. MLX has no views, so nothing else changes.
         _assign(tensor, ..., new)
         return tensor
+
+    def spare(self, tensor: Any) -> Any:
+        return mx.array(tensor)

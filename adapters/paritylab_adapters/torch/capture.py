@@ -129,6 +129,7 @@ class Capture(TorchFunctionMode):
         kwargs = kwargs or {}
         if self.paused:
             return func(*args, **kwargs)
+        args, kwargs = self.tape.stand_ins.within((args, kwargs))
         name = _name_of(func)
         if name == "multi_head_attention_forward":
             with self:
@@ -136,6 +137,9 @@ class Capture(TorchFunctionMode):
         if name in _RECURRENT and isinstance(args[3], bool) and args[4] > 1:
             with self:
                 return _layer_by_layer(func, *args)
+        return self._run(func, name, args, kwargs)
+
+    def _run(self, func: Any, name: str, args: Any, kwargs: Any) -> Any:
         # Training overwrites a norm's statistics, and the op must hold the ones that it was given.
         earlier = (
             [t.clone() for t in _tensors_in(args[1:3])]
@@ -152,6 +156,8 @@ class Capture(TorchFunctionMode):
         given = _tensors_in((args, kwargs))
         self.tensors.in_place = False
         if any(made[0] is tensor for tensor in given):
+            if not (self.tape.key(made[0]) or self._is_constant(made[0])):
+                return result  # it is part of the unhooked code that made this tensor
             if not self.tape.is_current(made[0]) or made[0].is_inference():
                 self.tensors.in_place = True
             elif name.startswith("dropout"):
@@ -160,24 +166,33 @@ class Capture(TorchFunctionMode):
                 return result  # it did nothing, like `contiguous` on a contiguous tensor
         if name in _UNINITIALISED:
             output.zero_()
-        output = self._record(name, output, args, kwargs, given)
+        again = None if self.tensors.in_place or earlier else func
+        output = self._record(name, output, args, kwargs, given, again)
         return result if name == "setitem" else output
 
-    def _record(self, name: str, output: Any, args: Any, kwargs: Any, given: list[Any]) -> Any:
+    def _record(
+        self, name: str, output: Any, args: Any, kwargs: Any, given: list[Any], again: Any
+    ) -> Any:
+        """`again` is the function, if it can safely run a second time."""
         op, inputs = self._describe(name, output, args, kwargs, given)
         if given and all(map(self._is_constant, given)) and not _is_layer_on_constants(op):
             self._are_constant(_tensors_in(output))
             return output
-        keys = []
-        for tensor in inputs:
-            if self._is_constant(tensor):  # such as the position ids that an embedding looks up
-                tensor = self.tape.call("constant", partial(Op, "opaque"), [], tensor.clone())
-            elif not (self.tensors.in_place and self.tape.key(tensor)):
-                tensor = self.tape.adopt(tensor)
-            keys.append(self.tape.key(tensor))
+        keys = [self._key(tensor) for tensor in inputs]
+        # Only now is it known which arguments are values, and one may have just been replaced.
+        if again and self.tape.stand_ins.within(given) is not given:
+            args, kwargs = self.tape.stand_ins.within((args, kwargs))
+            output = again(*args, **kwargs)
         for tensor in _tensors_in(output):
             self.constants.pop(id(tensor), None)
         return self.tape.call(name, lambda: op, keys, output)
+
+    def _key(self, tensor: Any) -> str | None:
+        if self._is_constant(tensor):  # such as the position ids that an embedding looks up
+            tensor = self.tape.call("constant", partial(Op, "opaque"), [], tensor.clone())
+        elif not (self.tensors.in_place and self.tape.key(tensor)):
+            tensor = self.tape.adopt(tensor)
+        return self.tape.key(tensor)
 
     def _describe(
         self, name: str, output: Any, args: Any, kwargs: Any, given: list[Any]

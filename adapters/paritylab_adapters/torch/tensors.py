@@ -46,6 +46,10 @@ class TorchTensors(Tensors):
             target.detach().copy_(source)
         return target
 
+    def spare(self, tensor: Any) -> Any:
+        with torch._C.DisableTorchFunction():
+            return tensor.clone() if tensor.grad_fn is None else tensor  # else this run made it
+
     def contiguous(self, array: Array) -> Array:
         if array.flags.c_contiguous or array.dtype != np.float32 or array.ndim < 3:
             return super().contiguous(array)

@@ -11,13 +11,13 @@ import numpy as np
 
 from paritylab.align.pairing import Target
 from paritylab.align.views import View
-from paritylab.arrays import Array, Tensor
+from paritylab.arrays import Array, Shape, Tensor
 from paritylab.graph import Call, Trace
+from paritylab.isolate.resizing import follows_sizes, resized
 from paritylab.judge.budget import Budget
 from paritylab.judge.masks import hidden_in
 from paritylab.judge.measure import Gap
 from paritylab.judge.tolerances import Tolerance
-from paritylab.layouts import spatial_sizes
 from paritylab.sides.base import Feed
 
 
@@ -109,18 +109,20 @@ class Isolation:
         return [self._as_run(call) for call in self.plan.ours.segment(link.key, self.links)]
 
     def _as_run(self, call: Call) -> Call:
-        """After a fault that changed a shape, the sizes that were recorded no longer hold."""
-        if call.op.kind not in ("reshape", "resize") or call.outputs[0] not in self.seen:
+        if not (follows_sizes(call.op) and call.inputs):
             return call
-        shape = self.seen[call.outputs[0]].shape
-        if shape == self.plan.ours.values[call.outputs[0]].shape:
+        source, result = call.inputs[0], call.outputs[0]
+        given = self._shape_passed_on(source)
+        made = self.seen[result].shape if result in self.seen else self._shape_passed_on(result)
+        if (given, made) == tuple(self.plan.ours.values[key].shape for key in (source, result)):
             return call
-        sizes = (
-            {"shape": shape}
-            if call.op.kind == "reshape"
-            else {"size": spatial_sizes(shape, call.op)}
-        )
-        return replace(call, op=call.op.with_settings(**sizes))
+        return replace(call, op=resized(call.op, given, made))
+
+    def _shape_passed_on(self, key: str) -> Shape:
+        link, own = self.links.get(key), self.plan.ours.values[key]
+        if link and link.drift is None:
+            return self.recorded(link).shape
+        return own.shape if link else self.seen.get(key, own).shape
 
     def their_step(self, link: Link) -> list[Call]:
         """Their calls over the same stretch. There are none if only we did anything."""

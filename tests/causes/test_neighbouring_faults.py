@@ -163,3 +163,18 @@ def test_reversed_channels_are_named_before_a_folded_norm():
     b = nn.Sequential(OrderedDict(swap=Apply(lambda x: x.flip(1)), body=folded))
     for report in either_way(a, b):
         assert [fault.cause for fault in report.faults] == ["preprocessing"]
+
+
+def test_padding_that_follows_the_size_is_not_blamed_after_a_shape_fault(tmp_path):
+    class Same(nn.Conv2d):
+        def forward(self, x):
+            widths = [n for size in x.shape[:1:-1] for n in (size % 2, 1)]
+            return super().forward(nn.functional.pad(x, widths))
+
+    def port(ceil):
+        return model(pool=nn.AvgPool2d(2, ceil_mode=ceil), body=Same(4, 4, 3, stride=2))
+
+    a, b = port(False), port(True)
+    b.body.weight.data = b.body.weight.data.flip(2, 3)
+    report = compare("B dumped", a, b, sample_input((2, 4, 12, 15)), tmp_path)
+    assert summary(report) == [("pool", "ceil-mode"), ("body", "weight-layout")]

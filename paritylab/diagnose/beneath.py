@@ -25,7 +25,9 @@ _MOST_LEFT = 0.25  # of an error, by an imitation that is beyond doubt
 
 def beneath_rounding(outcome: Outcome) -> Iterator[Account]:
     for case in hidden_by_rounding(outcome.isolation):
-        if case.key in outcome.coarse or _is_the_same_activation(case):
+        # Values that agree only this coarsely may have taken the place of the true pair.
+        displaced = case.link.how == "values" and case.key in outcome.isolation.plan.targets
+        if displaced or case.key in outcome.coarse or _is_the_same_activation(case):
             continue
         proof = prove_one(case, outcome.familiar)
         if proof and not _is_a_cast(*proof.guesses[0].values, case.link.unit):

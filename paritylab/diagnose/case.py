@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from paritylab.arrays import Array, Shape, roundoff
+from paritylab.arrays import Array, Shape, roundoff, sample
 from paritylab.diagnose import steps
 from paritylab.diagnose.steps import NOTHING, Step
 from paritylab.graph import Call, Op, Trace
 from paritylab.isolate.links import Isolation, Link
-from paritylab.judge.budget import SINGLE, Budget, jitter, jitter_sizes
+from paritylab.judge.budget import SINGLE, Budget, jitter, jitter_sizes, underflow
 from paritylab.judge.cancelling import kernel_noise
 from paritylab.judge.masks import hidden_in
 from paritylab.judge.measure import Gap, measure
@@ -246,15 +246,21 @@ class Case:
         unit = unit or self.link.unit
         sizes = jitter_sizes(self.observed, self.trace, unit)
         usual, rng = max(sizes.values(), default=unit), np.random.default_rng(0)
+        smallest = underflow(unit)
 
         def shake(call: Call, inputs: list[Array]) -> tuple[Op, list[Array]]:
             size = sizes.get(call.outputs[0], usual)
             small = {
-                role: jitter(np.asarray(weight), size / 2, rng)
+                role: jitter(np.asarray(weight), size / 2, rng, smallest)
                 for role, weight in call.op.weights.items()
-                if len(weight.shape) < 2 or call.op.kind == "rnn"
+                if len(weight.shape) < 2
+                or call.op.kind == "rnn"
+                or (smallest and np.abs(sample(np.asarray(weight))).mean() < smallest)
             }
-            shaken = [jitter(x, sizes.get(key, usual), rng) for key, x in zip(call.inputs, inputs)]
+            shaken = [
+                jitter(x, sizes.get(key, usual), rng, smallest)
+                for key, x in zip(call.inputs, inputs)
+            ]
             if unit == SINGLE and (drift := _LOOP_MARGIN * loop_error(call.op, inputs[0])) > size:
                 if call.op.kind != "norm":
                     return NOTHING, [jitter(evaluate(call.op, shaken)[0], drift, rng)]

@@ -88,8 +88,11 @@ def _looks(a: Array, b: Array, layout: str, wrong: Array) -> Iterator[str]:
         return bool(np.linalg.norm(target - model) <= _EXPLAINED * whole)
 
     x, y = a[wrong], b[wrong]
-    if not y.any():
-        yield "There B is zero."
+    for side, values in zip("BA", (y, x)):
+        if not values.any():
+            yield f"There {side} is zero."
+        elif values.size > EVIDENCE and not np.ptp(values):
+            yield f"There {side} is always {values[0]:.4g}."
     if x.size > 1 and explains(x + (offset := np.mean(y - x)), y):
         yield f"It is an offset: there B is A {offset:+.4g}."
     if x.size > 1 and x.any() and explains(x * (factor := x @ y / (x @ x)), y):

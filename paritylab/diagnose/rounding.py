@@ -1,22 +1,27 @@
 """Whether rounding explains a step that exceeded its cheap budget, once cancellation counts."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
+from paritylab.arrays import Array
 from paritylab.diagnose.case import Case
 from paritylab.diagnose.reframe import mirrored
 from paritylab.diagnose.steps import PRODUCTS, starts, working
-from paritylab.graph import Op
-from paritylab.judge.budget import Budget
-from paritylab.judge.cancelling import kernel_noise
+from paritylab.graph import LEARNED, Op
+from paritylab.judge.budget import Budget, underflow
+from paritylab.judge.cancelling import formula_noise, kernel_noise
+from paritylab.ops import computable
 
 _MOST_NOISE = 4  # times the typical error, in any one element
 
 
 def full_budget(case: Case) -> Budget:
-    if _is_kernel_noise(case):
+    if any(_is_within(case, typical) for typical in _noises(case) if typical is not None):
         return case.budget.widened(case.link.gap)
+    if smallest := underflow(case.link.unit):
+        case = replace(case, budget=case.budget.near_zero(smallest, case.ours, case.theirs))
     # Jitter cannot be told from an error as large as the values themselves.
     result = case.replay(case.step) if case.link.gap.error < 0.5 and case.replayable else None
     if result is None:
@@ -25,22 +30,30 @@ def full_budget(case: Case) -> Budget:
     return budget if budget.allows(case.link.gap) else _unfolded_budget(case, budget)
 
 
-def _is_kernel_noise(case: Case) -> bool:
-    """Either side may be the one that names the activation, and the other spell it out."""
-    ours, theirs = working(case.step), working(case.their_step)
+def _noises(case: Case) -> Iterator[Array | None]:
+    """Each element's typical error, by each account of an activation that cancels."""
+    ours, theirs, inputs = working(case.step), working(case.their_step), starts(case.step)
+
+    def is_elementwise(key: str) -> bool:
+        return case.shape(key) == case.ours.shape == case.theirs.shape
+
+    # Either side may be the one that names the activation, and the other spell it out.
     ends = [(call.op, call.inputs[0]) for call in ours[-1:] if call.op.kind == "activation"]
     if len(theirs) == 1 and theirs[0].op.kind == "activation":
-        ends += [(theirs[0].op, key) for key in starts(case.step)[:1]]
+        ends += [(theirs[0].op, key) for key in inputs[:1]]
     for op, key in ends:
-        x = case.value(key)
-        if not x.shape == case.ours.shape == case.theirs.shape:
-            continue
-        if (typical := kernel_noise(op, x, case.link.unit)) is not None:
-            mine, other = (each.astype(np.float64) for each in (case.ours, case.theirs))
-            allowed = _MOST_NOISE * typical + case.budget.spike * np.abs(mine)
-            if (np.abs(other - mine) <= allowed).all():
-                return True
-    return False
+        if is_elementwise(key):
+            yield kernel_noise(op, case.value(key), case.link.unit)
+    if len(inputs) == 1 and all(c.op.kind not in LEARNED for c in ours) and is_elementwise(*inputs):
+        for step, result in ((ours, case.ours), (theirs, case.theirs)):
+            if len(step) > 1 or not all(computable(call.op) for call in step):
+                yield formula_noise(case.value(*inputs), result, case.link.unit)
+
+
+def _is_within(case: Case, typical: Array) -> bool:
+    mine, other = (each.astype(np.float64) for each in (case.ours, case.theirs))
+    allowed = _MOST_NOISE * typical + case.budget.spike * np.abs(mine)
+    return bool((np.abs(other - mine) <= allowed).all())
 
 
 def _unfolded_budget(case: Case, budget: Budget) -> Budget:

@@ -6,7 +6,7 @@ import numpy as np
 
 from paritylab.arrays import Array, sample
 from paritylab.isolate.links import Isolation, Link
-from paritylab.judge.budget import jitter, jitter_sizes
+from paritylab.judge.budget import jitter, jitter_sizes, underflow
 from paritylab.judge.measure import Gap, measure
 from paritylab.sides.base import Side, Stop
 
@@ -38,6 +38,7 @@ def _rerun(
     wanted = {link.key for link in links}
     moved: dict[str, Gap] = {}
     rng, irrelevant = np.random.default_rng(0), isolation.irrelevant_to(wanted)
+    smallest = max((underflow(link.unit) for link in links), default=0.0)
 
     def visit(key: str, ours: Array) -> Array | None:
         if key in irrelevant:
@@ -48,7 +49,9 @@ def _rerun(
                 raise Stop
         link = isolation.links.get(key)
         value = isolation.substitute(link, ours) if link else None
-        return jitter(ours if value is None else value, sizes[key], rng) if key in sizes else value
+        if key not in sizes:
+            return value
+        return jitter(ours if value is None else value, sizes[key], rng, smallest)
 
     side.rerun(isolation.plan.feed, visit)
     return moved

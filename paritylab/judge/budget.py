@@ -38,6 +38,14 @@ class Budget:
             return self
         return Budget(math.hypot(self.error, moved.error), max(self.spike, _SPIKE * moved.spike))
 
+    def near_zero(self, smallest: float, *results: Array) -> "Budget":
+        """The budget when values under `smallest` are rounded as coarsely as it is."""
+        sizes = np.abs(np.concatenate([result.astype(np.float64).ravel() for result in results]))
+        if not sizes.any():
+            return self
+        lost, typical = self.error * smallest, math.sqrt(np.mean(np.square(sizes)))
+        return self.widened(Gap(lost / typical, lost, float(sizes.max())))
+
     def times(self, factor: float) -> "Budget":
         return Budget(self.error * factor, self.spike * factor)
 
@@ -52,6 +60,11 @@ def unit_of(trace: Trace, calls: Iterable[Call]) -> float:
     """The roundoff of the coarsest type that these calls read or write."""
     dtypes = {trace.values[key].dtype for call in calls for key in (*call.inputs, *call.outputs)}
     return max(map(roundoff, dtypes), default=0.0)
+
+
+def underflow(unit: float) -> float:
+    """The smallest normal number, in float16. Other types reach far below any activation."""
+    return float(np.finfo(np.float16).smallest_normal) if unit == HALF else 0.0
 
 
 def allowance(call: Call, trace: Trace, unit: float) -> float:
@@ -152,12 +165,14 @@ def _masked_scores(values: Array) -> Array:
     return low & bool(others.size and others.max() < -MASKED / 10)
 
 
-def jitter(array: Array, size: float, rng: np.random.Generator) -> Array:
+def jitter(array: Array, size: float, rng: np.random.Generator, smallest: float = 0.0) -> Array:
+    """Each value moves in proportion to itself, or to `smallest` if that is larger."""
     if not is_float(array.dtype):
         return array
     wide = np.float64 if array.dtype == np.float64 else np.float32
     noise = rng.random(array.shape, np.float32) - np.float32(0.5)
     values = array.astype(wide, copy=False)
     with np.errstate(all="ignore"):
-        moved = values + values * (noise * wide(size * math.sqrt(12)))
+        scales = np.copysign(np.maximum(np.abs(values), smallest), values) if smallest else values
+        moved = values + scales * (noise * wide(size * math.sqrt(12)))
     return np.where(np.isfinite(moved) & ~_masked_scores(values), moved, values)

@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
+import numpy as np
+
 from paritylab.arrays import is_float
 from paritylab.diagnose.outcome import Outcome
 from paritylab.errors import listing
@@ -82,7 +84,8 @@ def _doubts(isolation: Isolation) -> Iterator[str]:
         yield f"Both sides give NaN, first at '{layer[nan]}', so those values say nothing."
     elif silent := _where_signal_ends(isolation):
         value = isolation.recorded(links[silent])
-        what = "empty" if not value.size else "all infinite" if value.any() else "all zero"
+        infinite = np.isinf(value.astype(np.float64)).any()
+        what = "empty" if not value.size else "all infinite" if infinite else "all zero"
         yield f"The activations are {what} at '{layer[silent]}', so the outputs say nothing about the layers."
     if coarse := next(
         (k for k, link in links.items() if link.budget.error > _COARSEST_BUDGET and not link.rule),

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 import paritylab
-from causes_models import Apply, Hidden, Sequence, sample_input, seeded, summary
+from causes_models import Apply, Hidden, Sequence, compare, sample_input, seeded, summary
 from stacked_models import IMAGE, conv, either_way, model
 
 
@@ -105,3 +105,24 @@ def test_a_slight_ramp_in_half_precision_is_not_taken_for_a_factor():
     b = model(body=conv(), ramp=ramp, last=conv()).bfloat16()
     for report in either_way(a, b):
         assert [fault.cause for fault in report.faults] == ["unknown"]
+
+
+def faint(factor):
+    by = Apply(lambda x: x * factor)
+    return model(one=conv(), by=by, act=nn.Tanh(), two=conv(bias=False))
+
+
+def test_values_below_the_normal_range_of_float16_are_only_rounded():
+    assert [r.verdict for r in either_way(faint(1e-6), faint(1e-6).half())] == ["match"] * 2
+    assert [r.verdict for r in either_way(faint(1e-6), faint(2e-6).half())] == ["diverged"] * 2
+    for report in either_way(faint(1e-9), faint(1e-9).half()):
+        assert report.verdict == "inconclusive"
+        assert "all zero" in report.reasons[0]
+
+
+@pytest.mark.parametrize("wrong", [np.zeros_like, np.ones_like, np.sign])
+@pytest.mark.parametrize("how", ["A", "B", "B dumped"])
+def test_a_result_that_many_mistakes_would_give_proves_none(wrong, how, tmp_path):
+    a, b = (model(one=conv(), act=act, two=conv()) for act in (Hidden(np.tanh), Hidden(wrong)))
+    report = compare(how, a, b, sample_input(IMAGE), tmp_path)
+    assert summary(report) == [("act", "unknown")]

@@ -120,7 +120,8 @@ def _options(
         yield Op("softmax", {"axes": (case.channel_axis(key),)}), False
     low, high = (float(f"{float(bound):.7g}") for bound in (case.theirs.min(), case.theirs.max()))
     # A bound is believed if it is round, since any clipped outlier would fit too.
-    if ends_step and high == round(high, 2) and high < float(x.max()) and low in (0, -high):
+    is_bounded = high == round(high, 2) and high < float(x.max()) and low in (0, -high)
+    if ends_step and is_bounded and ((low < case.theirs) & (case.theirs < high)).any():
         yield _function("clip", low=low, high=high), False
     for name, (parameter, first, second) in _TUNED.items():
         tuned = partial(_tuned, name, parameter)

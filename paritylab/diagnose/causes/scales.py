@@ -12,6 +12,8 @@ from paritylab.diagnose.fitting import fit, number, tidy
 from paritylab.diagnose.steps import Step, inserted, maker, starts
 from paritylab.graph import LEARNED, Call, Op
 
+_LEAST = 1e-12  # a smaller factor only stands for zeros
+
 
 def times(factor: float) -> Op:
     return Op("arithmetic", {"function": "mul"}, {"operand": np.array(factor)})
@@ -57,7 +59,7 @@ def scale(case: Case) -> Iterator[Guess]:
         return
     for call, factor in ours:
         for value, loose in fit(case, partial(_as_factor, case, call), factor, 2 * factor):
-            if value:
+            if abs(value) > _LEAST:
                 step = _as_factor(case, call, value)
                 yield _scaled(_blamed(case, call), step, factor, value, loose=loose)
     inner = (call.outputs[0] for call in case.calls(*LEARNED))
@@ -65,7 +67,7 @@ def scale(case: Case) -> Iterator[Guess]:
     for key in dict.fromkeys([case.key, *unseen]):
         build = partial(_with_factor, case, key)
         for value, loose in fit(case, build, 1.0, 1.1) if is_float(case.value(key).dtype) else ():
-            if value:
+            if abs(value) > _LEAST:
                 yield _scaled(maker(case.trace, key), build(value), 1.0, value, loose=loose)
 
 

@@ -4,6 +4,7 @@ import sys
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from keras import layers
 
 import paritylab
@@ -134,3 +135,22 @@ def test_a_saved_model_is_a_side_but_its_lambdas_never_run(tmp_path, suffix):
     model.save(path)
     with pytest.raises(paritylab.ParityError, match="never run"):
         paritylab.diff(model, str(path))
+
+
+def test_state_outside_keras_variables_is_the_same_for_every_run():
+    class Streaming(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.dense = layers.Dense(4, kernel_initializer="ones")
+            self.total, self.calls = tf.Variable(tf.zeros((2, 4)), trainable=False), 0
+
+        def call(self, x):
+            self.calls += 1
+            return self.dense(self.total.assign_add(x) * self.calls)
+
+    a, b, x = Streaming(), Streaming(), noise(2, 4)
+    a(x), b(x)
+    calls, total = a.calls, a.total.numpy()
+    assert_matches(paritylab.diff(a, b, x))
+    assert a.calls == b.calls == calls
+    np.testing.assert_array_equal([a.total, b.total], [total, total])

@@ -180,3 +180,45 @@ def test_a_model_that_raises_shows_its_own_frames_and_the_layer():
     ) as raised:
         paritylab.diff(model, model, noise(1, 7, 5, 5))
     assert "tape.py" not in str(raised.value)
+
+
+class Streaming(nn.Module):
+    """Keeps its state in plain attributes, and changes its weights as it runs."""
+
+    def __init__(self):
+        super().__init__()
+        self.norm, self.linear = nn.LayerNorm(4), nn.Linear(4, 4)
+        self.total, self.past = torch.ones(3, 4), {"steps": []}
+
+    def forward(self, x):
+        self.total += self.norm(x)
+        self.past["steps"].append(self.total.tanh())
+        self.linear.weight.data = self.linear.weight.data / 2
+        self.linear.bias.data[1:].mul_(3)
+        return self.linear(sum(self.past["steps"]))
+
+
+def test_state_in_plain_attributes_is_the_same_for_every_run():
+    a, b = twins(Streaming())
+    weights = copy.deepcopy(a.state_dict())
+    assert_matches(paritylab.diff(a, b, noise(3, 4)))
+    b.norm.eps = 0.1
+    assert causes(paritylab.diff(a, b, noise(3, 4))) == [("norm", "norm-eps")]
+    for model in (a, b):
+        assert (model.total == 1).all() and model.past == {"steps": []}
+        torch.testing.assert_close(model.state_dict(), weights, rtol=0, atol=0)
+
+
+def test_what_runs_inside_vmap_is_judged_by_its_result():
+    class Mapped(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.each, self.factor = nn.Linear(4, 4), 1.0
+
+        def forward(self, x):
+            return torch.vmap(lambda row: self.each(row).tanh() * self.factor)(x)
+
+    a, b = twins(nn.Sequential(nn.Linear(4, 4), Mapped(), nn.Linear(4, 2)))
+    assert_matches(paritylab.diff(a, b, noise(3, 4)))
+    b[1].factor = 1.5
+    assert causes(paritylab.diff(a, b, noise(3, 4))) == [("1", "scale")]

@@ -59,15 +59,3 @@ def watching_modules(
         for cls in {base for each in classes for base in each.__mro__ if "__call__" in vars(base)}:
             stack.enter_context(hooked_attribute(cls, "__call__", hook))
         yield
-
-
-@contextmanager
-def restoring(containers: list[Any]) -> Iterator[None]:
-    """Afterwards each of these dicts holds what it did before."""
-    saved = [dict(container) for container in containers]
-    try:
-        yield
-    finally:
-        for container, before in zip(containers, saved):
-            dict.clear(container)
-            dict.update(container, before)

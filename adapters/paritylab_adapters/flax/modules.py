@@ -10,9 +10,10 @@ from flax import linen, nnx
 from paritylab.graph import Source
 from paritylab.sources import calling_line
 from paritylab_adapters.eager.capture import Capture
-from paritylab_adapters.eager.modules import modules_of, restoring, watching_modules
+from paritylab_adapters.eager.modules import modules_of, watching_modules
 from paritylab_adapters.eager.patching import hooked_attribute
 from paritylab_adapters.flax.layers import LINEN_LAYERS, NNX_LAYERS
+from paritylab_adapters.restoring import restoring
 
 
 @contextmanager

@@ -17,6 +17,7 @@ from paritylab_adapters.keras.capture import Capture
 from paritylab_adapters.keras.describe.recurrent import is_recurrent
 from paritylab_adapters.keras.describe.spatial import channels_last
 from paritylab_adapters.keras.tensors import KerasTensors
+from paritylab_adapters.restoring import restoring
 
 TENSORS = KerasTensors()
 
@@ -60,21 +61,18 @@ class KerasSide(Side):
         if not all(layer.built for layer in self._layers()[:1]):
             args, kwargs = self._arguments(feed, lambda _, tensor: tensor)
             (self.function or self.model)(*args, **kwargs)
-        state = self.model.non_trainable_variables if self._layers() else []
-        state += [
-            v
-            for layer in self._layers()
-            for v in leaves(getattr(layer, "states", None)).values()
-            if v is not None
-        ]
-        # Only the torch backend and TensorFlow write a variable in place, so a copy is needed.
-        saved = [keras.ops.convert_to_numpy(variable.value).copy() for variable in state]
-        try:
-            yield
-        finally:
-            for variable, value in zip(state, saved):
-                if keras.ops.convert_to_numpy(variable.value).tobytes() != value.tobytes():
-                    variable.assign(value)
+        # A layer that this call builds must keep its new weights.
+        with restoring(vars(layer) for layer in self._layers() if layer.built) as held:
+            state = self.model.non_trainable_variables if self._layers() else []
+            state += [v for v in held if _is_backend_state(v)]
+            state += [
+                v
+                for layer in self._layers()
+                for v in leaves(getattr(layer, "states", None)).values()
+                if v is not None
+            ]
+            with _keeping(state):
+                yield
 
     def _layers(self) -> list[Any]:
         return list(self.model._flatten_layers()) if self.model is not None else []
@@ -178,3 +176,21 @@ def wrap(model: Any) -> KerasSide:
     return KerasSide(
         next((m for m in referenced(model).values() if isinstance(m, keras.Layer)), None), model
     )
+
+
+def _is_backend_state(thing: Any) -> bool:
+    """A `tf.Variable`, which Keras does not count among a model's own."""
+    is_variable = hasattr(type(thing), "assign_add") and not isinstance(thing, keras.Variable)
+    return is_variable and not thing.trainable
+
+
+@contextmanager
+def _keeping(variables: list[Any]) -> Iterator[None]:
+    # Only the torch backend and TensorFlow write a variable in place, so a copy is needed.
+    saved = [keras.ops.convert_to_numpy(variable).copy() for variable in variables]
+    try:
+        yield
+    finally:
+        for variable, value in zip(variables, saved):
+            if keras.ops.convert_to_numpy(variable).tobytes() != value.tobytes():
+                variable.assign(value)

@@ -10,11 +10,12 @@ from paritylab.errors import ParityError
 from paritylab.registry import referenced
 from paritylab.sides.base import Feed, InputSpec, Profile, Side
 from paritylab.tape import Tape
-from paritylab_adapters.eager.modules import modules_of, restoring, watching_modules
+from paritylab_adapters.eager.modules import modules_of, watching_modules
 from paritylab_adapters.eager.side import arguments, guess_input, profile_of
 from paritylab_adapters.mlx.capture import MlxCapture
 from paritylab_adapters.mlx.layers import LAYERS
 from paritylab_adapters.mlx.tensors import MlxTensors, to_mlx
+from paritylab_adapters.restoring import restoring
 
 TENSORS = MlxTensors()
 

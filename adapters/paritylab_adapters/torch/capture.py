@@ -1,10 +1,9 @@
 """Tell a tape about every module and function that a torch model runs."""
 
-import types
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,28 +17,13 @@ from paritylab.sources import defining_line
 from paritylab.tape import Tape
 from paritylab_adapters.eager.describe import constants_as_weights
 from paritylab_adapters.torch.describe.table import DESCRIBERS, weights
+from paritylab_adapters.torch.functions import layer_by_layer, name_of, opened, writes_first
+from paritylab_adapters.torch.state import about_to_write
 from paritylab_adapters.torch.tensors import TorchTensors, Weight
 
-_ALIASES = {
-    "truediv": "div",
-    "rtruediv": "rdiv",
-    "multiply": "mul",
-    "divide": "div",
-    "subtract": "sub",
-}
 _RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 _UNINITIALISED = ("empty", "empty_like", "new_empty", "empty_strided")
-
-
-@cache
-def _name_of(function: Any) -> str:
-    name = getattr(function, "__name__", "function")
-    if name == "__get__":
-        name = function.__self__.__name__
-    if name in ("__iadd__", "__isub__", "__imul__", "__itruediv__", "__idiv__", "__ipow__"):
-        name = name[3:]
-    name = name.strip("_").partition(".")[0]
-    return _ALIASES.get(name, name)
+_inside_transform = torch._C._are_functorch_transforms_active  # as in vmap: no value can be read
 
 
 def _tensors_in(tree: Any) -> list[Any]:
@@ -94,14 +78,14 @@ class Capture(TorchFunctionMode):
             self.paused = False
 
     def _enter(self, module: Any, args: Any) -> None:
-        if names := self.names.get(id(module)):
+        if (names := self.names.get(id(module))) and not _inside_transform():
             # A module with several names goes by the one under the module that is calling it.
             inside = (named for named in names if named[0].startswith(f"{self.tape.path}."))
             path, source = next(inside, names[0])
             self.tape.enter(path, type(module).__name__, args, source, partial(self._own, module))
 
     def _leave(self, module: Any, args: Any, result: Any) -> Any:
-        if id(module) not in self.names:
+        if id(module) not in self.names or _inside_transform():
             return None
         with self._pause():
             # The tape would take a weight that a module returns for the result of hidden code.
@@ -127,29 +111,22 @@ class Capture(TorchFunctionMode):
         self, func: Any, _: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
     ) -> Any:
         kwargs = kwargs or {}
-        if self.paused:
+        if self.paused or _inside_transform():
             return func(*args, **kwargs)
         args, kwargs = self.tape.stand_ins.within((args, kwargs))
-        name = _name_of(func)
+        name = name_of(func)
         if name == "multi_head_attention_forward":
             with self:
-                return _opened(func)(*args, **kwargs)
+                return opened(func)(*args, **kwargs)
         if name in _RECURRENT and isinstance(args[3], bool) and args[4] > 1:
             with self:
-                return _layer_by_layer(func, *args)
+                return layer_by_layer(func, *args)
         return self._run(func, name, args, kwargs)
 
     def _run(self, func: Any, name: str, args: Any, kwargs: Any) -> Any:
-        # Training overwrites a norm's statistics, and the op must hold the ones that it was given.
-        earlier = (
-            [t.clone() for t in _tensors_in(args[1:3])]
-            if name == "batch_norm" and kwargs.get("training")
-            else []
-        )
+        # An op must hold the weights that it was given, and not what it wrote over them.
+        earlier = {id(t): about_to_write(t) for t in self._overwritten(func, args, kwargs)}
         result = func(*args, **kwargs)
-        if earlier:
-            self._are_constant(earlier)
-            args = (args[0], *earlier, *args[3:])
         output = args[0] if name == "setitem" else result
         if not isinstance(output, torch.Tensor | tuple | list) or not (made := _tensors_in(output)):
             return result
@@ -166,9 +143,19 @@ class Capture(TorchFunctionMode):
                 return result  # it did nothing, like `contiguous` on a contiguous tensor
         if name in _UNINITIALISED:
             output.zero_()
+        if earlier:
+            self._are_constant(list(earlier.values()))
+            args = map_leaves(lambda _, leaf: earlier.get(id(leaf), leaf), args)
+            given = _tensors_in((args, kwargs))
         again = None if self.tensors.in_place or earlier else func
         output = self._record(name, output, args, kwargs, given, again)
         return result if name == "setitem" else output
+
+    def _overwritten(self, func: Any, args: Any, kwargs: Any) -> list[Any]:
+        if name_of(func) == "batch_norm" and kwargs.get("training"):
+            return _tensors_in(args[1:3])
+        writes = writes_first(func) and args and self._is_constant(args[0])
+        return _tensors_in(args[:1]) if writes else []
 
     def _record(
         self, name: str, output: Any, args: Any, kwargs: Any, given: list[Any], again: Any
@@ -214,35 +201,3 @@ class Capture(TorchFunctionMode):
         return Op(
             "opaque", {"type": name}, weights(**{str(i): t for i, t in enumerate(constant)})
         ), varying
-
-
-@cache
-def _opened(function: Any) -> Callable[..., Any]:
-    """A copy of a Python function of torch's that runs its body, so that its steps are seen."""
-    scope = {**function.__globals__, "has_torch_function": lambda _: False}
-    return types.FunctionType(function.__code__, scope, function.__name__, function.__defaults__)
-
-
-def _layer_by_layer(
-    func: Any,
-    x: Any,
-    state: Any,
-    params: Any,
-    has_bias: bool,
-    layers: int,
-    dropout: float,
-    train: bool,
-    both_ways: bool,
-    batch_first: bool,
-) -> tuple[Any, ...]:
-    """Run a stacked RNN as single layers, which is how other frameworks write it."""
-    count, width, finals = len(params) // layers, 1 + both_ways, []
-    for layer in range(layers):
-        if layer and train and dropout:
-            x = torch.nn.functional.dropout(x, dropout)
-        rows = slice(layer * width, (layer + 1) * width)
-        start = state[rows] if isinstance(state, torch.Tensor) else [each[rows] for each in state]
-        own = params[layer * count : (layer + 1) * count]
-        x, *final = func(x, start, own, has_bias, 1, 0.0, train, both_ways, batch_first)
-        finals.append(final)
-    return x, *(torch.cat(parts) for parts in zip(*finals))

@@ -2,47 +2,78 @@
 
 import secrets
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import torch
 
+from paritylab_adapters.restoring import restoring
+
+# The model's storages, and each tensor to put back with its content.
+_kept: ContextVar[tuple[set[int], list[tuple[Any, Any]]]] = ContextVar("kept")
+
 
 @contextmanager
 def untouched(model: Any) -> Iterator[None]:
-    """Undo what running does to buffers, attributes and hooks, and to `max_norm` embeddings."""
+    """Undo what running does to weights, buffers, attributes and hooks."""
     # A lazy module takes its final form on its first call, and cannot go back.
     modules = [
         m for m in model.modules() if not isinstance(m, torch.nn.modules.lazy.LazyModuleMixin)
     ]
-    attributes: list[Any] = [dict(vars(module)) for module in modules]
-    tables = [
-        (table, table.copy())
-        for each in attributes
-        for table in each.values()
-        if type(table).__name__ in ("dict", "OrderedDict")
-    ]
-    tables += [(module.__dict__, saved) for module, saved in zip(modules, attributes)]
-    written = [b for m in modules for b in m.buffers(recurse=False) if not b.is_inference()]
-    written += [m.weight for m in modules if getattr(m, "max_norm", None) is not None]
-    contents = [tensor.detach().clone() for tensor in written]
     devices = {t.device.index for t in model.parameters() if t.is_cuda}
+    with ExitStack() as stack:
+        held = stack.enter_context(restoring(map(vars, modules)))
+        tensors = [t for t in held if isinstance(t, torch.Tensor) and _is_writable(t)]
+        written = [t for t in tensors if not isinstance(t, torch.nn.Parameter)]
+        written += [m.weight for m in modules if getattr(m, "max_norm", None) is not None]
+        stack.enter_context(_keeping(tensors, written))
+        stack.enter_context(torch.random.fork_rng(sorted(devices)))
+        # Two sides must not draw the same numbers, or a random layer would seem repeatable.
+        for generator in (
+            torch.default_generator,
+            *(torch.cuda.default_generators[i] for i in devices),
+        ):
+            generator.manual_seed(secrets.randbits(63))
+        if "torch._dynamo" in sys.modules:  # a compiled model hides its modules
+            stack.enter_context(torch.compiler.set_stance("force_eager"))
+        yield
+
+
+def _is_writable(tensor: Any) -> bool:
+    """A subclass, such as a shard of a weight, manages its own memory."""
+    is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout == torch.strided
+    if not is_plain or tensor.is_nested or tensor.is_meta or tensor.is_inference():
+        return False
+    overlaps = any(size > 1 and not step for size, step in zip(tensor.shape, tensor.stride()))
+    # FSDP keeps views of memory that it has freed, and to read one ends the process.
+    return not overlaps and (tensor.untyped_storage().nbytes() > 0 or not tensor.numel())
+
+
+def about_to_write(tensor: Any) -> Any:
+    """A copy of a tensor. If it is part of a weight, that is put back after the run."""
+    content = tensor.clone()
+    storages, contents = _kept.get((set(), []))
+    if _is_writable(tensor) and tensor.untyped_storage().data_ptr() in storages:
+        contents.append((tensor.data, content.detach()))
+    return content
+
+
+@contextmanager
+def _keeping(tensors: Sequence[Any], written: Sequence[Any]) -> Iterator[None]:
+    """Each tensor keeps its memory. Only the `written` are copied at once: weights are large."""
+    memory = [(tensor, tensor.data) for tensor in tensors]
+    contents = [(tensor.data, tensor.detach().clone()) for tensor in written]
+    token = _kept.set(({tensor.untyped_storage().data_ptr() for tensor in tensors}, contents))
     try:
-        with ExitStack() as stack:
-            stack.enter_context(torch.random.fork_rng(sorted(devices)))
-            # Two sides must not draw the same numbers, or a random layer would seem repeatable.
-            for generator in (
-                torch.default_generator,
-                *(torch.cuda.default_generators[i] for i in devices),
-            ):
-                generator.manual_seed(secrets.randbits(63))
-            if "torch._dynamo" in sys.modules:  # a compiled model hides its modules
-                stack.enter_context(torch.compiler.set_stance("force_eager"))
-            yield
+        yield
     finally:
-        for tensor, content in zip(written, contents):
-            tensor.data.copy_(content)
-        for table, content in tables:
-            table.clear()
-            table.update(content)
+        _kept.reset(token)
+        for data, content in reversed(contents):
+            # An unchanged tensor is not written, since its memory may be read-only.
+            if _is_writable(data) and not torch.equal(data, content):
+                data.copy_(content)
+        for tensor, data in memory:
+            if tensor.data_ptr() != data.data_ptr():
+                tensor.data = data

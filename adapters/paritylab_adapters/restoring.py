@@ -1,0 +1,47 @@
+"""Put back what a run changes in a model's plain containers, such as a list used as a cache."""
+
+import operator
+from collections import OrderedDict, defaultdict, deque
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+_PLAIN = {dict, OrderedDict, defaultdict, list, deque, set, tuple}
+
+
+@contextmanager
+def restoring(tables: Iterable[dict[Any, Any]]) -> Iterator[list[Any]]:
+    """Afterwards these dicts, and the containers within them, hold what they did before.
+
+    It gives all that they hold.
+    """
+    saved = [(table, _content(table)) for table in tables]
+    seen = {id(table) for table, _ in saved}
+    for _, content in saved:
+        for each in content:
+            if type(each) in _PLAIN and id(each) not in seen:
+                seen.add(id(each))
+                saved.append((each, _content(each)))
+    try:
+        yield [each for _, content in saved for each in content]
+    finally:
+        for container, before in saved:
+            now = _content(container)
+            if len(now) != len(before) or any(map(operator.is_not, now, before)):
+                _refill(container, before)
+
+
+def _content(container: Any) -> list[Any]:
+    """Of a dict, its keys and then its values."""
+    return [*container, *container.values()] if isinstance(container, dict) else list(container)
+
+
+def _refill(container: Any, content: list[Any]) -> None:
+    container.clear()
+    if isinstance(container, dict):
+        for key, value in zip(content, content[len(content) // 2 :]):
+            container[key] = value
+    elif isinstance(container, set):
+        container.update(content)
+    else:
+        container.extend(content)

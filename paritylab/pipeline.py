@@ -6,7 +6,7 @@ from dataclasses import replace
 from paritylab.crosschecks import add_amplified_fault, left_random, unrepeatable
 from paritylab.diagnose.outcome import Outcome
 from paritylab.diagnose.triage import triage
-from paritylab.isolate.substitution import run_isolation
+from paritylab.isolate.passes import run_isolation
 from paritylab.options import Options
 from paritylab.planning import make_plan
 from paritylab.predictions import predictions

@@ -27,7 +27,7 @@ def full_budget(case: Case) -> Budget:
     if result is None:
         return case.budget
     budget = case.budget_for(case.step, result)
-    return budget if budget.allows(case.link.gap) else _unfolded_budget(case, budget)
+    return budget if budget.allows(case.link.gap) else _their_budget(case, budget)
 
 
 def _noises(case: Case) -> Iterator[Array | None]:
@@ -56,14 +56,18 @@ def _is_within(case: Case, typical: Array) -> bool:
     return bool((np.abs(other - mine) <= allowed).all())
 
 
-def _unfolded_budget(case: Case, budget: Budget) -> Budget:
-    """If they keep apart what we fold into one layer, only they round the terms that cancel."""
-    ours, theirs = working(case.step), working(case.their_step)
-    if len(theirs) <= len(ours) or not all(_is_affine(call.op) for call in theirs):
-        return budget
-    view = mirrored(replace(case, budget=budget))
+def _their_budget(case: Case, budget: Budget) -> Budget:
+    """If they spell out what we do in fewer steps, only they round the terms that cancel."""
+    theirs = working(case.their_step)
+    is_longer = case.shown and len(theirs) > len(working(case.step))
+    view = mirrored(replace(case, budget=budget)) if is_longer else None
     result = view.replay(view.step) if view else None
-    return view.budget_for(view.step, result) if view and result is not None else budget
+    if not view or result is None:
+        return budget
+    # Computed exactly, a formula must give our result, or its noise could hide a fault. Layers
+    # that we fold need not, since their weights were rounded apart.
+    is_same = budget.allows(view.gap(result)) or all(_is_affine(call.op) for call in theirs)
+    return view.budget_for(view.step, result) if is_same else budget
 
 
 def _is_affine(op: Op) -> bool:

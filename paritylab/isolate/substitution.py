@@ -1,17 +1,13 @@
 """The isolation run: compare each value with its partner, then go on with the partner."""
 
-from dataclasses import replace
-
 from paritylab.align.nodes import composites, leaf_modules
 from paritylab.arrays import Array, Tensor
 from paritylab.errors import RunError
 from paritylab.graph import Trace
 from paritylab.isolate.comparing import Comparer
-from paritylab.isolate.likeness import likeliest_pair
-from paritylab.isolate.links import Isolation, Link, Plan
+from paritylab.isolate.links import Link, Plan
 from paritylab.isolate.neighbours import Neighbours
 from paritylab.sides.base import Side, Stop
-from paritylab.sides.hosts import Host
 from paritylab.store import Store
 
 
@@ -95,16 +91,3 @@ def _inner_values(trace: Trace) -> set[str]:
     }
     cropped = (call.inputs[0] for call in trace.calls if call.op.kind in ("pad", "slice"))
     return inside | {key for key in cropped if trace.producer[key].op.kind == "conv_transpose"}
-
-
-_MOST_RERUNS = 8
-
-
-def run_isolation(host: Host, plan: Plan) -> Isolation:
-    isolation = Isolation(plan, *host.submit(isolate, plan).result())
-    for _ in range(_MOST_RERUNS):
-        if plan.only is not None or not (found := likeliest_pair(isolation)):
-            break
-        plan = replace(plan, targets={**plan.targets, **found})
-        isolation = Isolation(plan, *host.submit(isolate, plan).result())
-    return isolation

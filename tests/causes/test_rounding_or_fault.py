@@ -126,3 +126,36 @@ def test_a_result_that_many_mistakes_would_give_proves_none(wrong, how, tmp_path
     a, b = (model(one=conv(), act=act, two=conv()) for act in (Hidden(np.tanh), Hidden(wrong)))
     report = compare(how, a, b, sample_input(IMAGE), tmp_path)
     assert summary(report) == [("act", "unknown")]
+
+
+def far_from_zero(layer):
+    layers = model(one=nn.Linear(16, 16), formula=layer, two=nn.Linear(16, 4))
+    layers.one.weight.data *= 0.15
+    layers.one.bias.data += 4
+    return layers
+
+
+@pytest.mark.parametrize(("eps", "verdict"), [(1e-5, "match"), (3e-5, "diverged")])
+def test_a_variance_in_one_pass_is_allowed_its_own_cancellation(eps, verdict):
+    def norm(x):
+        mean = x.mean(-1, keepdim=True)
+        return (x - mean) / ((x * x).mean(-1, keepdim=True) - mean * mean + eps).sqrt()
+
+    sides = map(far_from_zero, (nn.LayerNorm(16, elementwise_affine=False), Apply(norm)))
+    assert [report.verdict for report in either_way(*sides, sample_input((2, 6, 16)))] == [
+        verdict
+    ] * 2
+
+
+@pytest.mark.parametrize(("factor", "verdict"), [(2, "match"), (2.001, "diverged")])
+def test_two_formulas_whose_steps_have_other_shapes(factor, verdict):
+    def direct(x):
+        return (x[:, :, None] - x[:, None]).square().sum(-1) @ x
+
+    def expanded(x):
+        return ((x * x).sum(-1, keepdim=True) + (x * x).sum(-1)[:, None] - factor * x @ x.mT) @ x
+
+    sides = (far_from_zero(Apply(formula)) for formula in (direct, expanded))
+    assert [report.verdict for report in either_way(*sides, sample_input((2, 6, 16)))] == [
+        verdict
+    ] * 2

@@ -8,11 +8,12 @@ import numpy as np
 from paritylab.arrays import Array
 from paritylab.diagnose.case import Case
 from paritylab.diagnose.reframe import mirrored
-from paritylab.diagnose.steps import PRODUCTS, starts, working
+from paritylab.diagnose.steps import PRODUCTS, can_shake, starts, working
 from paritylab.graph import LEARNED, Op
-from paritylab.judge.budget import Budget, underflow
+from paritylab.judge.budget import SINGLE, Budget, underflow
 from paritylab.judge.cancelling import formula_noise, kernel_noise
-from paritylab.ops import computable
+from paritylab.judge.summing import is_one_pass_variance
+from paritylab.ops import computable, evaluate
 
 _MOST_NOISE = 4  # times the typical error, in any one element
 
@@ -23,11 +24,15 @@ def full_budget(case: Case) -> Budget:
     if smallest := underflow(case.link.unit):
         case = replace(case, budget=case.budget.near_zero(smallest, case.ours, case.theirs))
     # Jitter cannot be told from an error as large as the values themselves.
-    result = case.replay(case.step) if case.link.gap.error < 0.5 and case.replayable else None
+    result = case.replay(case.step) if case.link.gap.error < 0.5 and can_shake(case.step) else None
     if result is None:
         return case.budget
     budget = case.budget_for(case.step, result)
-    return budget if budget.allows(case.link.gap) else _their_budget(case, budget)
+    if budget.allows(case.link.gap):
+        return budget
+    if _has_one_pass_norm(case, result, budget):
+        return budget.widened(case.link.gap)
+    return _their_budget(case, budget)
 
 
 def _noises(case: Case) -> Iterator[Array | None]:
@@ -54,6 +59,17 @@ def _is_within(case: Case, typical: Array) -> bool:
     mine, other = (each.astype(np.float64) for each in (case.ours, case.theirs))
     allowed = _MOST_NOISE * typical + case.budget.spike * np.abs(mine)
     return bool((np.abs(other - mine) <= allowed).all())
+
+
+def _has_one_pass_norm(case: Case, result: Array, budget: Budget) -> bool:
+    """Fused kernels, such as Candle's, take the variance so, and nothing recorded says it."""
+    norm, error = case.step[-1], case.residual(result)
+    if norm.op.kind != "norm" or case.link.unit != SINGLE or error is None:
+        return False
+    unshifted = replace(norm.op, weights={r: w for r, w in norm.op.weights.items() if r != "bias"})
+    x = case.value(norm.inputs[0])
+    scaled = evaluate(unshifted, [x], np.float64)[0]
+    return is_one_pass_variance(norm.op, x, scaled, error, budget)
 
 
 def _their_budget(case: Case, budget: Budget) -> Budget:

@@ -69,6 +69,11 @@ def is_random(step: Sequence[Call]) -> bool:
     return any(call.op.is_random for call in step)
 
 
+def can_shake(step: Sequence[Call]) -> bool:
+    """Whether the reference ops can show its rounding. The model's input only has to be known."""
+    return all(computable(call.op) or call.op.kind == "input" for call in step)
+
+
 def fold_padding(calls: Sequence[Call]) -> Step:
     """Merge each padding call into the convolution or pool that alone reads it.
 

@@ -17,12 +17,11 @@ from paritylab.diagnose.overflow import began_out_of_range
 from paritylab.diagnose.precision import coarser_arithmetic, summary
 from paritylab.diagnose.rounding import full_budget
 from paritylab.diagnose.search import prove_at_once
-from paritylab.diagnose.steps import downstream, is_random
+from paritylab.diagnose.steps import can_shake, downstream, is_random
 from paritylab.diagnose.undoing import clear_undone
 from paritylab.findings import Finding
 from paritylab.isolate.links import Isolation, Link, oriented
 from paritylab.isolate.sensitivity import step_sensitivity
-from paritylab.ops import computable
 from paritylab.sides.hosts import Host
 
 
@@ -79,8 +78,7 @@ def _tainted(case: Case, fault: Finding) -> set[str]:
 
 def _needs_live_jitter(isolation: Isolation, link: Link) -> bool:
     step = isolation.our_step(link)
-    replayable = all(computable(call.op) for call in step)
-    return link.isolated and not replayable and not is_random(step)
+    return link.isolated and not can_shake(step) and not is_random(step)
 
 
 def _examine(case: Case, outcome: Outcome) -> Link:

@@ -1,4 +1,4 @@
-"""The error of adding in a plain loop.
+"""The error of adding in a plain loop, and of taking a variance in the same pass as the mean.
 
 Rounding errors mostly cancel. But a term that repeats, as in a blank part of an image, rounds the
 same way each time, so the error grows with the length of the sum and not with its root.
@@ -8,6 +8,10 @@ import numpy as np
 
 from paritylab.arrays import Array, rows
 from paritylab.graph import Op
+from paritylab.judge.budget import Budget
+from paritylab.judge.measure import measure
+
+_LOPSIDED = 4  # times more error of one sign than of the other is no accident
 
 
 def loop_error(op: Op, x: Array) -> float:
@@ -19,6 +23,25 @@ def loop_error(op: Op, x: Array) -> float:
         lost = sums.astype(np.float32).cumsum(1)[:, -1] - sums.sum(1, np.float64)
         errors = np.nan_to_num(lost / np.abs(sums).sum(1, np.float64), posinf=0, neginf=0)
     return float(np.sqrt(np.mean(np.square(errors))))
+
+
+def is_one_pass_variance(op: Op, x: Array, scaled: Array, error: Array, budget: Budget) -> bool:
+    """Whether a norm's error is that of E[x²] - E[x]². `scaled` is its result less its bias.
+
+    That scales each row a little, by more where the mean is large. A wrong eps or formula would
+    move every row the same way.
+    """
+    terms, rights, errors = (_sums(op, each) for each in (x, scaled, error))
+    if terms is None or rights is None or errors is None or op.settings["form"] == "rms":
+        return False
+    gains = (errors * rights).sum(1) / np.maximum(np.square(rights).sum(1), np.finfo(float).tiny)
+    ratios = np.square(terms.mean(1)) / (terms.var(1) + max(op.settings["eps"], 1e-30))
+    up, down = gains[gains > 0].sum(), -gains[gains < 0].sum()
+    return bool(
+        (np.abs(gains) <= budget.error * (1 + 2 * ratios)).all()
+        and max(up, down) < _LOPSIDED * min(up, down)
+        and budget.allows(measure(rights * (1 + gains[:, None]), rights + errors))
+    )
 
 
 def _sums(op: Op, x: Array) -> Array | None:

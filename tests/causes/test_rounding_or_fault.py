@@ -159,3 +159,17 @@ def test_two_formulas_whose_steps_have_other_shapes(factor, verdict):
     assert [report.verdict for report in either_way(*sides, sample_input((2, 6, 16)))] == [
         verdict
     ] * 2
+
+
+@pytest.mark.parametrize(
+    ("eps", "gain", "verdict"),
+    [(1e-5, 0, "match"), (1e-4, 0, "diverged"), (1e-5, 2e-5, "diverged")],
+)
+def test_a_dumped_norm_may_take_its_variance_in_one_pass(eps, gain, verdict, tmp_path):
+    a, x = model(norm=nn.LayerNorm(768)), sample_input((2, 16, 768)) / 2 + 3
+    mean, square = (each.cumsum(-1)[..., -1:] / 768 for each in (x, x * x))
+    weight, bias = (each.detach().numpy() for each in a.norm.parameters())
+    weight = weight * (1 + gain * sample_input(768))
+    y = (x - mean) / np.sqrt(square - mean * mean + eps) * weight + bias
+    np.savez(dump := tmp_path / "b.npz", norm=y)
+    assert paritylab.diff(a, dump, x).verdict == verdict

@@ -31,17 +31,21 @@ def restoring(tables: Iterable[dict[Any, Any]]) -> Iterator[list[Any]]:
                 _refill(container, before)
 
 
+def _kind(container: Any) -> Any:
+    """An MLX module is a dict, and may give a dict's methods other meanings."""
+    return type(container) if type(container) in _PLAIN else dict
+
+
 def _content(container: Any) -> list[Any]:
     """Of a dict, its keys and then its values."""
-    return [*container, *container.values()] if isinstance(container, dict) else list(container)
+    values = _kind(container).values(container) if isinstance(container, dict) else ()
+    return [*container, *values]
 
 
 def _refill(container: Any, content: list[Any]) -> None:
-    container.clear()
+    kind = _kind(container)
+    kind.clear(container)
     if isinstance(container, dict):
-        for key, value in zip(content, content[len(content) // 2 :]):
-            container[key] = value
-    elif isinstance(container, set):
-        container.update(content)
+        kind.update(container, zip(content, content[len(content) // 2 :]))
     else:
-        container.extend(content)
+        (kind.update if kind is set else kind.extend)(container, content)

@@ -202,9 +202,11 @@ def test_state_in_plain_attributes_is_the_same_for_every_run():
     a, b = twins(Streaming())
     weights = copy.deepcopy(a.state_dict())
     assert_matches(paritylab.diff(a, b, noise(3, 4)))
+    assert_matches(paritylab.diff(a, b, noise(3, 4), train=True))
     b.norm.eps = 0.1
     assert causes(paritylab.diff(a, b, noise(3, 4))) == [("norm", "norm-eps")]
     for model in (a, b):
+        assert not model.total.requires_grad
         assert (model.total == 1).all() and model.past == {"steps": []}
         torch.testing.assert_close(model.state_dict(), weights, rtol=0, atol=0)
 

@@ -65,6 +65,7 @@ def _keeping(tensors: Sequence[Any], written: Sequence[Any]) -> Iterator[None]:
     """Each tensor keeps its memory. Only the `written` are copied at once: weights are large."""
     memory = [(tensor, tensor.data) for tensor in tensors]
     contents = [(tensor.data, tensor.detach().clone()) for tensor in written]
+    outside_graph = [t for t in tensors if not (t.requires_grad or t._is_view())]
     token = _kept.set(({tensor.untyped_storage().data_ptr() for tensor in tensors}, contents))
     try:
         yield
@@ -77,3 +78,6 @@ def _keeping(tensors: Sequence[Any], written: Sequence[Any]) -> Iterator[None]:
         for tensor, data in memory:
             if tensor.data_ptr() != data.data_ptr():
                 tensor.data = data
+        for tensor in outside_graph:  # a cache that training wrote to has joined its graph
+            if tensor.grad_fn is not None:
+                tensor.detach_()

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from paritylab.arrays import Array
+from paritylab.arrays import Array, sample
 from paritylab.errors import RunError
 from paritylab.graph import LEARNED, Call
 from paritylab.isolate.links import Isolation, Link
@@ -83,6 +83,8 @@ class _Wave:
             gap = measure(ours, theirs)
             if call.op.kind == "softmax" and state.roots and link.budget.times(4).allows(gap):
                 self._fail_unless_equal_in_logs(state.roots, ours, theirs)
+            if state.roots and _is_level(ours, link) and _is_level(theirs, link):
+                self._fail([root for root in state.roots if not self.spans[root].end])
             next_state = self._at_pair(link, call, state, gap, bool(sources))
             if next_state is None:
                 return theirs
@@ -166,6 +168,15 @@ class _Wave:
     def _fail(self, roots: Collection[str]) -> None:
         for root in roots:
             self.spans[root].failed = True
+
+
+def _is_level(values: Array, link: Link) -> bool:
+    """One value everywhere, as a softmax has for its mean. Any two models agree on that."""
+    part = sample(values).astype(np.float64)
+    is_wide = link.unit < HALF  # in half precision, values that vary a little look level
+    if not (is_wide and part.size > 1 and part.any() and np.isfinite(part).all()):
+        return False
+    return bool(np.ptp(part) <= link.budget.spike * np.abs(part).max())
 
 
 def undone_spans(side: Side, isolation: Isolation, suspects: Collection[str]) -> list[Span]:

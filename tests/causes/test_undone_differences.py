@@ -167,3 +167,19 @@ def test_a_slight_factor_that_fades_before_permuted_features_is_still_a_fault():
     permute_between(b.one, b.two)
     for report in either_way(a, b):
         assert [fault.cause for fault in report.faults] == ["scale"]
+
+
+def test_a_layer_that_gives_one_value_whatever_it_reads_undoes_nothing():
+    def port(factor):
+        return model(
+            one=nn.Linear(6, 6),
+            by=Apply(lambda x: x * factor),
+            softmax=nn.Softmax(1),
+            mean=Apply(lambda x: x.mean(1)),
+            two=nn.Linear(6, 3),
+        )
+
+    a, b = port(1.0), port(2.0)
+    b.mean = Apply(lambda x: x.flip(1).mean(1))
+    for report in either_way(a, b, sample_input((2, 5, 6))):
+        assert [fault.cause for fault in report.faults] == ["scale"]

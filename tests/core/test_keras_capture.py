@@ -150,6 +150,7 @@ def test_state_outside_keras_variables_is_the_same_for_every_run():
 
     a, b, x = Streaming(), Streaming(), noise(2, 4)
     a(x), b(x)
+    b.compile("adam", "mse")
     calls, total = a.calls, a.total.numpy()
     assert_matches(paritylab.diff(a, b, x))
     assert a.calls == b.calls == calls

@@ -1,6 +1,7 @@
 """A Keras model or layer, or a function that calls some, as a side."""
 
 import inspect
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -180,8 +181,9 @@ def wrap(model: Any) -> KerasSide:
 
 def _is_backend_state(thing: Any) -> bool:
     """A `tf.Variable`, which Keras does not count among a model's own."""
-    is_variable = hasattr(type(thing), "assign_add") and not isinstance(thing, keras.Variable)
-    return is_variable and not thing.trainable
+    if keras.backend.backend() != "tensorflow":
+        return False
+    return isinstance(thing, sys.modules["tensorflow"].Variable) and not thing.trainable
 
 
 @contextmanager

@@ -65,7 +65,7 @@ class KerasSide(Side):
         # A layer that this call builds must keep its new weights.
         with restoring(vars(layer) for layer in self._layers() if layer.built) as held:
             state = self.model.non_trainable_variables if self._layers() else []
-            state += [v for v in held if _is_backend_state(v)]
+            state += [v for v in held if _is_tensorflow_state(v)]
             state += [
                 v
                 for layer in self._layers()
@@ -179,11 +179,10 @@ def wrap(model: Any) -> KerasSide:
     )
 
 
-def _is_backend_state(thing: Any) -> bool:
+def _is_tensorflow_state(thing: Any) -> bool:
     """A `tf.Variable`, which Keras does not count among a model's own."""
-    if keras.backend.backend() != "tensorflow":
-        return False
-    return isinstance(thing, sys.modules["tensorflow"].Variable) and not thing.trainable
+    tf = sys.modules.get("tensorflow")  # another backend may not have it installed
+    return tf is not None and isinstance(thing, tf.Variable) and not thing.trainable
 
 
 @contextmanager

@@ -224,3 +224,13 @@ def test_what_runs_inside_vmap_is_judged_by_its_result():
     assert_matches(paritylab.diff(a, b, noise(3, 4)))
     b[1].factor = 1.5
     assert causes(paritylab.diff(a, b, noise(3, 4))) == [("1", "scale")]
+
+
+def test_a_buffer_of_a_tensor_subclass_is_left_as_it_was():
+    class Tagged(torch.Tensor):
+        pass
+
+    a, b = (nn.Sequential(nn.BatchNorm1d(4)) for _ in "ab")
+    a[0].running_mean = a[0].running_mean.as_subclass(Tagged)
+    assert_matches(paritylab.diff(a, b, noise(8, 4)))
+    assert not a[0].running_mean.any()

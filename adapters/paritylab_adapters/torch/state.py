@@ -26,9 +26,7 @@ def untouched(model: Any) -> Iterator[None]:
     with ExitStack() as stack:
         held = stack.enter_context(restoring(map(vars, modules)))
         tensors = [t for t in held if isinstance(t, torch.Tensor) and _is_writable(t)]
-        written = [t for t in tensors if not isinstance(t, torch.nn.Parameter)]
-        written += [m.weight for m in modules if getattr(m, "max_norm", None) is not None]
-        stack.enter_context(_keeping(tensors, written))
+        stack.enter_context(_keeping(tensors, _likely_written(modules, tensors)))
         stack.enter_context(torch.random.fork_rng(sorted(devices)))
         # Two sides must not draw the same numbers, or a random layer would seem repeatable.
         for generator in (
@@ -39,6 +37,15 @@ def untouched(model: Any) -> Iterator[None]:
         if "torch._dynamo" in sys.modules:  # a compiled model hides its modules
             stack.enter_context(torch.compiler.set_stance("force_eager"))
         yield
+
+
+def _likely_written(modules: Sequence[Any], tensors: Sequence[Any]) -> list[Any]:
+    """`tensors` lacks the buffers of scripted modules, and those of a tensor subclass."""
+    buffers = (b for m in modules for b in m.buffers(recurse=False) if not b.is_inference())
+    found = [t for t in tensors if not isinstance(t, torch.nn.Parameter)]
+    found += [b for b in buffers if type(b) is not torch.Tensor or _is_writable(b)]
+    found += [m.weight for m in modules if getattr(m, "max_norm", None) is not None]
+    return list({id(tensor): tensor for tensor in found}.values())
 
 
 def _is_writable(tensor: Any) -> bool:
@@ -73,7 +80,8 @@ def _keeping(tensors: Sequence[Any], written: Sequence[Any]) -> Iterator[None]:
         _kept.reset(token)
         for data, content in reversed(contents):
             # An unchanged tensor is not written, since its memory may be read-only.
-            if _is_writable(data) and not torch.equal(data, content):
+            is_subclass = type(data) is not torch.Tensor
+            if is_subclass or (_is_writable(data) and not torch.equal(data, content)):
                 data.copy_(content)
         for tensor, data in memory:
             if tensor.data_ptr() != data.data_ptr():

@@ -97,6 +97,11 @@ class Case:
         return wired and all(computable(call.op) for call in self.their_step)
 
     @cached_property
+    def is_blank(self) -> bool:
+        """Whether their result has one value everywhere, as many unrelated mistakes give."""
+        return bool(self.theirs.size > 1 and self.theirs.min() == self.theirs.max())
+
+    @cached_property
     def remembered(self) -> dict[object, Any]:
         """What is costly to make and several searches want, by the function that makes it."""
         return {}

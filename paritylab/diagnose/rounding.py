@@ -63,8 +63,9 @@ def _is_within(case: Case, typical: Array) -> bool:
 
 def _has_one_pass_norm(case: Case, result: Array, budget: Budget) -> bool:
     """Fused kernels, such as Candle's, take the variance so, and nothing recorded says it."""
-    norm, error = case.step[-1], case.residual(result)
-    if norm.op.kind != "norm" or case.link.unit != SINGLE or error is None:
+    norm = case.step[-1]
+    is_single_norm = norm.op.kind == "norm" and case.link.unit == SINGLE
+    if not is_single_norm or (error := case.residual(result)) is None:
         return False
     unshifted = replace(norm.op, weights={r: w for r, w in norm.op.weights.items() if r != "bias"})
     x = case.value(norm.inputs[0])

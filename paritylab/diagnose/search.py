@@ -103,6 +103,8 @@ def _guesses(case: Case, causes: Sequence[Cause]) -> Iterator[Guess]:
 
 def _left(case: Case, guess: Guess, trial: Array | None) -> float | None:
     """The error that a guess leaves, if that is only rounding and far less than it explains."""
+    if case.is_blank and not guess.visible:
+        return None
     is_solved = guess.loose and guess.cause == "weights-differ"  # so it could fit much else
     margin = 2 if guess.visible else 30 if is_solved else 6
     gap, before = case.gap(trial), case.distance
@@ -113,7 +115,7 @@ def _left(case: Case, guess: Guess, trial: Array | None) -> float | None:
     result = case.replay(guess.step)
     gap, before = case.gap(result), case.unexplained
     explains = margin * gap.error < before.error or margin * gap.spike < before.spike / 4
-    if result is None or (_is_blank(case) and not guess.visible):
+    if result is None:
         return None
     if explains and case.budget.allows(gap):
         return gap.error
@@ -123,11 +125,6 @@ def _left(case: Case, guess: Guess, trial: Array | None) -> float | None:
     precision = coarser_arithmetic(case, guess.step) if may_be_noise else None
     is_noise = precision and precision.calls and margin * precision.error < before.error
     return precision.error if precision and is_noise else None
-
-
-def _is_blank(case: Case) -> bool:
-    """Many unrelated mistakes give one value everywhere, so to reproduce that proves none."""
-    return bool(case.theirs.size > 1 and case.theirs.min() == case.theirs.max())
 
 
 def _declared(case: Case, causes: Sequence[Cause]) -> Proof | None:

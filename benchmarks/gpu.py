@@ -11,8 +11,8 @@ import numpy as np
 import torch
 
 import paritylab
-from paritylab.resolving import parse_side
-from paritylab.sides.specs import Setup
+from paritylab.pipeline.resolving import parse_side
+from paritylab.sides.base import Setup
 
 
 def check(name, a, b, x, expected):

@@ -4,9 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from paritylab.api import diff as diff
-    from paritylab.errors import ParityError as ParityError
-    from paritylab.recorder import record as record
+    from paritylab.api.diff import diff as diff
+    from paritylab.api.record import record as record
+    from paritylab.core.errors import ParityError as ParityError
     from paritylab.report.model import Report as Report
     from paritylab.tape import mark as mark
     from paritylab.testing.asserts import assert_match as assert_match
@@ -14,12 +14,12 @@ if TYPE_CHECKING:
 
 # pytest imports this package on every run, so nothing loads until it is used.
 _HOMES = {
-    "ParityError": "errors",
+    "ParityError": "core.errors",
     "Report": "report.model",
     "assert_match": "testing.asserts",
     "copy_weights": "transfer.copying",
-    "diff": "api",
-    "record": "recorder",
+    "diff": "api.diff",
+    "record": "api.record",
     "mark": "tape",
 }
 __all__ = ["ParityError", "Report", "assert_match", "copy_weights", "diff", "mark", "record"]

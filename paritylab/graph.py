@@ -3,60 +3,14 @@
 import math
 from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple
 
 import numpy as np
 
-from paritylab.arrays import Array, Shape, Tensor, sample
-
-# Kinds that hold a layer's learned weights, and kinds that only move elements.
-LEARNED = frozenset({"conv", "conv_transpose", "dense", "embedding", "norm", "rnn"})
-MOVES = frozenset({"identity", "reshape", "transpose", "slice", "split", "pixel_shuffle", "output"})
-
-
-class Source(NamedTuple):
-    file: str
-    line: int
-
-
-@dataclass(frozen=True)
-class Op:
-    """What a call computes. `paritylab.ops` defines each kind's settings and weights.
-
-    Kind "opaque" is a computation that the adapter cannot describe.
-    """
-
-    kind: str
-    settings: Mapping[str, Any] = field(default_factory=dict)
-    weights: Mapping[str, Tensor] = field(default_factory=dict)
-
-    def with_settings(self, **settings: Any) -> "Op":
-        return replace(self, settings={**self.settings, **settings})
-
-    def with_weights(self, **weights: Tensor | None) -> "Op":
-        """A copy with these weights set; None removes one."""
-        merged = {**self.weights, **weights}
-        return replace(self, weights={k: w for k, w in merged.items() if w is not None})
-
-    @property
-    def only_moves(self) -> bool:
-        return self.kind in MOVES or (self.kind == "dropout" and not self.is_random)
-
-    @property
-    def scales_or_shifts(self) -> bool:
-        function = self.settings.get("function")
-        return self.kind == "arithmetic" and function in ("add", "sub", "mul", "div")
-
-    @property
-    def is_random(self) -> bool:
-        return self.kind == "dropout" and bool(self.settings["active"])
-
-    @property
-    def window(self) -> Shape:
-        """Of a convolution or a pool."""
-        return tuple(self.settings.get("window") or self.weights["weight"].shape[2:])
+from paritylab.core.arrays import Array, Shape, Tensor, sample
+from paritylab.core.sources import Source as Source
+from paritylab.ops import Op as Op
 
 
 @dataclass(frozen=True)
@@ -166,3 +120,8 @@ def fingerprint(weights: Iterable[Array]) -> int:
     size = max((weight.size for weight in weights), default=0)
     largest = (weight.astype(np.float32, copy=False) for weight in weights if weight.size == size)
     return size + sum(int(weight.view(np.uint32).sum(dtype=np.uint32)) for weight in largest)
+
+
+def weight_size(call: Call) -> int:
+    sizes = (math.prod(w.shape) for role, w in call.op.weights.items() if role != "mask")
+    return max(sizes, default=0)

@@ -14,7 +14,7 @@ from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
-from paritylab.errors import ParityError, first_line, suggest
+from paritylab.core.errors import ParityError, first_line, suggest
 from paritylab.tape import mark
 
 
@@ -32,8 +32,8 @@ class Adapter:
     def has(self, part: str) -> bool:
         return find_spec(f"{self.package}.{part}") is not None
 
-    def part(self, part: str) -> Any:
-        """One of the adapter's modules: "side", "resnet", "fixes" and so on."""
+    def part(self, part: str) -> ModuleType:
+        """One of the adapter's modules. `sides.parts.parts` gives the same with its type."""
         if not self.has(part):
             raise ParityError(f"The {self.name} adapter has no support for '{part}'.")
         try:

@@ -14,10 +14,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from paritylab.arrays import Array, Tensor, leaves, map_leaves
-from paritylab.graph import LEARNED, Call, Op, Scope, Source, fingerprint
-from paritylab.sources import calling_line
-from paritylab.stand_ins import StandIns
+from paritylab.core.arrays import Array, Tensor, leaves, map_leaves
+from paritylab.core.sources import Source, calling_line
+from paritylab.core.stand_ins import StandIns
+from paritylab.graph import Call, Op, Scope, fingerprint
+from paritylab.ops.kinds import LEARNED
 
 OUTPUT = "<output>"
 T = TypeVar("T")
@@ -164,7 +165,7 @@ class Tape:
         return self._emit(self._name(name), describe, tuple(filter(None, keys)), outputs)
 
     def adopt(self, tree: T, skip: Callable[[str], bool] = lambda _: False) -> T:
-        """Account for tensors that unhooked code made. The caller must go on with the result."""
+        """Explanation for tensors that unhooked code made. The caller must go on with the result."""
 
         def adopt_one(path: str, leaf: Any) -> Any:
             leaf = self.stand_ins.of(leaf)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from paritylab.diagnose.fitting import number
+from paritylab.core.errors import number
 from paritylab.graph import Op
 
 Writer = Callable[[Op, Op], str | None]

@@ -4,8 +4,8 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from paritylab.resolving import parse_side
-from paritylab.sides.specs import Setup
+from paritylab.pipeline.resolving import parse_side
+from paritylab.sides.base import Setup
 
 
 def resnet(framework, name="resnet18", *injections):

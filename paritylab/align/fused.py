@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from paritylab.align.nodes import Node
-from paritylab.arrays import Array, Shape, Tensor
+from paritylab.core.arrays import Array, Shape, Tensor
 from paritylab.graph import Call, Op, Trace, Value, fingerprint
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any, TypeVar
 
-from paritylab.errors import ParityError, suggest
+from paritylab.core.errors import ParityError, suggest
 from paritylab.graph import Trace
 
 T = TypeVar("T")

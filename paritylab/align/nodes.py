@@ -1,20 +1,13 @@
 """Reduce a trace to the units that a person would call layers, and the edges between them."""
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from paritylab.graph import LEARNED, Call, Trace
+from paritylab.graph import Call, Trace, weight_size
+from paritylab.ops.kinds import CONTRACTS, LEARNED
 
-_HEAVY = {"attention", "conv", "conv_transpose", "dense", "embedding", "matmul", "rnn"}
-_FAMILIES = {
-    **dict.fromkeys(("conv", "conv_transpose", "dense"), "linear"),
-    **dict.fromkeys(("pool", "adaptive_pool", "reduce"), "pool"),
-    **dict.fromkeys(("activation", "softmax"), "activation"),
-    **{kind: kind for kind in ("concat", "embedding", "input", "norm", "output", "resize", "rnn")},
-}
 _STEPS = {"abs", "cos", "erf", "exp", "log", "neg", "rsqrt", "sin", "sqrt", "square"}
 ANY = "any"  # the family of a layer that could be anything
 
@@ -53,11 +46,6 @@ class Node:
         return max(self.calls, key=weight_size).fingerprint if self.weight_size else 0
 
 
-def weight_size(call: Call) -> int:
-    sizes = (math.prod(w.shape) for role, w in call.op.weights.items() if role != "mask")
-    return max(sizes, default=0)
-
-
 def leaf_modules(trace: Trace) -> dict[str, list[Call]]:
     inside: dict[str, list[Call]] = defaultdict(list)
     for call in trace.calls:
@@ -72,7 +60,7 @@ def composites(trace: Trace) -> dict[str, list[Call]]:
         name: calls
         for name, calls in leaf_modules(trace).items()
         if sum(not call.op.only_moves and call.op.kind != "pad" for call in calls) > 1
-        and not any(call.op.kind in _HEAVY | {"norm"} for call in calls)
+        and not any(call.op.kind in CONTRACTS | LEARNED for call in calls)
         and trace.scopes[name].outputs
     }
 
@@ -127,7 +115,7 @@ def _family(call: Call, trace: Trace) -> str | None:
         return str(op.settings["function"]) if joins else None
     if op.kind == "activation" and op.settings["function"] in _STEPS:
         return None
-    return _FAMILIES.get(op.kind)
+    return op.definition.family
 
 
 def _siblings(trace: Trace, other: Trace) -> Iterable[list[Call]]:

@@ -7,9 +7,9 @@ from paritylab.align.anchors import Pairs, by_cast_weights, by_name, by_weights,
 from paritylab.align.names import normalised, unique_matches
 from paritylab.align.nodes import ANY, Node, build_nodes
 from paritylab.align.walk import Walk, learned_fit, plain_fit, same_weight_size
-from paritylab.arrays import roundoff
+from paritylab.budgets.budget import HALF
+from paritylab.core.arrays import roundoff
 from paritylab.graph import Trace
-from paritylab.judge.budget import HALF
 
 
 @dataclass(frozen=True)

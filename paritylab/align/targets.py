@@ -12,8 +12,9 @@ from paritylab.align.fused import regrouped
 from paritylab.align.names import named_values
 from paritylab.align.nodes import ANY, Node, origin, unpadded
 from paritylab.align.pairing import Alignment, Target
-from paritylab.arrays import is_float
-from paritylab.graph import LEARNED, Call, Trace, Value
+from paritylab.core.arrays import is_float
+from paritylab.graph import Call, Trace, Value
+from paritylab.ops.kinds import LEARNED
 
 _TAIL_CALLS = 32
 

@@ -8,9 +8,9 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from paritylab.arrays import Array, Shape
+from paritylab.core.arrays import Array, Shape
+from paritylab.core.layouts import common_orders, order_between
 from paritylab.graph import Value
-from paritylab.layouts import common_orders, order_between
 
 _MOST_AXES = 5  # beyond this, trying every order costs too much
 

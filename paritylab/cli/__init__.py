@@ -11,7 +11,7 @@ from paritylab.cli.convert import convert
 from paritylab.cli.diff import diff
 from paritylab.cli.record import record
 from paritylab.cli.show import show
-from paritylab.errors import ParityError
+from paritylab.core.errors import ParityError
 
 app = typer.Typer(
     help="Find where a ported neural network diverges from its reference, and prove why.",

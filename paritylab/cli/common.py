@@ -6,7 +6,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from paritylab.errors import ParityError
+from paritylab.core.errors import ParityError
 
 SIDES = (
     "torch, keras, numpy, flax, onnx or mlx with a built-in MODEL; FILE.py:NAME or MODULE:NAME; "

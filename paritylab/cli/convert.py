@@ -41,13 +41,13 @@ def convert(
     """
     from paritylab.cli.diff import EXIT_STATUS
     from paritylab.cli.outputs import Outputs
-    from paritylab.files import check_output, readable
-    from paritylab.options import Options
-    from paritylab.recording import hosting
+    from paritylab.core.files import check_output, readable
+    from paritylab.core.tables import read_table
+    from paritylab.inputs.options import Options
+    from paritylab.pipeline.recording import hosting
+    from paritylab.pipeline.resolving import parse_sides
     from paritylab.report.console import line, write
-    from paritylab.resolving import parse_sides
-    from paritylab.sides.specs import Setup
-    from paritylab.tables import read_table
+    from paritylab.sides.base import Setup
     from paritylab.transfer import conversion
 
     check_output(output, source, target, input, weights, layer_map)

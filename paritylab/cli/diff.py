@@ -8,7 +8,7 @@ import typer
 from typer import Option
 
 from paritylab.cli import common
-from paritylab.errors import ParityError
+from paritylab.core.errors import ParityError
 
 EXIT_STATUS = {"match": 0, "diverged": 1, "inconclusive": 3}
 _Code = Annotated[str | None, Option(metavar="FILE.py:NAME", help="With --train.")]
@@ -82,16 +82,16 @@ def diff(
 
     The exit status is 0 for a match, 1 if they diverge, 2 for bad input, 3 if inconclusive.
     """
+    from paritylab.api.config import load_config
+    from paritylab.api.modes import compare
+    from paritylab.budgets.tolerances import parse_tolerances
     from paritylab.cli.outputs import Outputs
-    from paritylab.compare import compare
-    from paritylab.config import load_config
-    from paritylab.files import readable
-    from paritylab.judge.tolerances import parse_tolerances
-    from paritylab.options import Options
-    from paritylab.recording import hosting
-    from paritylab.resolving import parse_sides
-    from paritylab.sides.specs import Setup
-    from paritylab.tables import read_table
+    from paritylab.core.files import readable
+    from paritylab.core.tables import read_table
+    from paritylab.inputs.options import Options
+    from paritylab.pipeline.recording import hosting
+    from paritylab.pipeline.resolving import parse_sides
+    from paritylab.sides.base import Setup
 
     if in_turn and (train or decode or copy_weights or watch):
         raise ParityError(

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from rich.console import Console
 
-from paritylab.errors import ParityError
-from paritylab.files import check_output, write_text
-from paritylab.report.accepted import Accepted, accept
+from paritylab.core.errors import ParityError
+from paritylab.core.files import check_output, write_text
+from paritylab.pipeline.accepted import Accepted, accept
 from paritylab.report.github import publish
 from paritylab.report.html import to_html
 from paritylab.report.markdown import to_markdown

@@ -33,11 +33,11 @@ def record(
     verbose: common.Verbose = False,
 ) -> None:
     """Run one side and write its trace, to compare later or on another machine."""
-    from paritylab.options import Options
-    from paritylab.recorder import check_trace_path, record_host
-    from paritylab.recording import hosting
-    from paritylab.resolving import parse_side
-    from paritylab.sides.specs import Setup
+    from paritylab.api.record import check_trace_path, record_host
+    from paritylab.inputs.options import Options
+    from paritylab.pipeline.recording import hosting
+    from paritylab.pipeline.resolving import parse_side
+    from paritylab.sides.base import Setup
 
     check_trace_path(output, side, input, weights)
     options = Options(

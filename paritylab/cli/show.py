@@ -25,12 +25,12 @@ def show(
     """Show a model's structure, with shapes, settings and parameter counts."""
     from rich.console import Console
 
-    from paritylab.options import Options
-    from paritylab.recording import first_input, hosting
+    from paritylab.inputs.options import Options
+    from paritylab.pipeline.recording import first_input, hosting
+    from paritylab.pipeline.resolving import parse_side
     from paritylab.report.console import write
     from paritylab.report.tree import tree_lines
-    from paritylab.resolving import parse_side
-    from paritylab.sides.specs import Setup
+    from paritylab.sides.base import Setup
 
     setup = Setup(model, weights, classes, device=device, timeout=timeout, bare=True)
     options = Options(

@@ -1,41 +1,26 @@
 """A side that carries its cache from one step to the next."""
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from paritylab.arrays import Array, Tensor, sample
+from paritylab.core.arrays import Array, Tensor, sample
+from paritylab.core.errors import ParityError
+from paritylab.core.gaps import measure
+from paritylab.core.store import Store
 from paritylab.decoding.prompts import Prompt
-from paritylab.errors import ParityError
 from paritylab.isolate.links import Isolation
-from paritylab.judge.measure import measure
 from paritylab.registry import adapters
+from paritylab.replay.rerun import rerun
 from paritylab.sides.base import Feed, Profile, Side
-from paritylab.store import Store
+from paritylab.sides.parts import parts
+from paritylab.sides.parts.decoding import Convention
 from paritylab.tape import OUTPUT, Tape
 
 _SAME_VALUE = 100  # in budgets; a pair further apart lies in a span that a later layer undoes
-
-
-def _logits_and_cache(result: Any) -> tuple[Any, Any]:
-    return (
-        (result[0], result[1])
-        if isinstance(result, tuple | list) and result[1:]
-        else (result, None)
-    )
-
-
-@dataclass(frozen=True)
-class Convention:
-    """How a model takes and returns its cache. An adapter's `decoding` module may give another."""
-
-    keyword: str = "cache"
-    split: Callable[[Any], tuple[Any, Any]] = _logits_and_cache
-    settings: Mapping[str, Any] = field(default_factory=dict)  # more keywords for every call
 
 
 class Decoder(Side):
@@ -48,7 +33,7 @@ class Decoder(Side):
         own = (
             adapter
             and adapter.has("decoding")
-            and adapter.part("decoding").convention(side, cached)
+            and parts(adapter)["decoding"].convention(side, cached)
         )
         self.convention: Convention = own or Convention()
         self._advice = f"Use --no-cache-{role.lower()} (cache= in Python) to run it without one."
@@ -110,7 +95,7 @@ class Decoder(Side):
             theirs = isolation.substitute(link, ours)
             return theirs if link.budget.times(_SAME_VALUE).allows(measure(ours, theirs)) else None
 
-        self.rerun(feed, visit)
+        rerun(self, feed, visit)
         if self.cached:
             if self._returned is None:
                 raise ParityError(

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from paritylab.arrays import Array
-from paritylab.errors import ParityError
+from paritylab.core.arrays import Array
+from paritylab.core.errors import ParityError
 from paritylab.inputs.arguments import parameter_names, role_of
 from paritylab.sides.base import Feed, Profile
 

@@ -4,18 +4,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from operator import methodcaller
 
-from paritylab.arrays import Array
+from paritylab.core.arrays import Array
+from paritylab.core.errors import ParityError
 from paritylab.decoding.decoder import Decoder
 from paritylab.decoding.prompts import Prompt
 from paritylab.decoding.windows import Windows
-from paritylab.diagnose.attention.settling import settle_attention
-from paritylab.errors import ParityError
+from paritylab.inputs.options import Options
 from paritylab.isolate.links import Isolation
-from paritylab.options import Options
-from paritylab.pipeline import Progress, conclude, examine
-from paritylab.recording import Recording, Run, record_both
+from paritylab.pipeline.recording import Recording, record_both
+from paritylab.pipeline.stages import Progress, conclude, examine
 from paritylab.report.model import Report
-from paritylab.sides.hosts import Host
+from paritylab.sides.hosts import Host, Run
 
 MOST_STEPS = 128
 
@@ -92,11 +91,11 @@ class _Decoding:
 
     def _judge(self, step: int, recording: Recording) -> tuple[Report, Isolation]:
         outcome = examine(
-            recording, self.options, lambda doing: self.progress(f"Step {step}: {doing}")
+            recording,
+            self.options,
+            lambda doing: self.progress(f"Step {step}: {doing}"),
+            self.earlier,
         )
-        if self.earlier:
-            host = (recording.a if recording.reruns_a else recording.b).host
-            settle_attention(host, outcome.isolation, outcome.faults, self.earlier)
         if self.windows:  # a window is no run that could be repeated, so the prompt's stands in
             a, b = (
                 (recording.a, self.first.b) if recording.reruns_a else (self.first.a, recording.b)

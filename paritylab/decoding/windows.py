@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from paritylab.arrays import Array, Shape, Tensor
+from paritylab.core.arrays import Array, Shape, Tensor
+from paritylab.core.gaps import measure
 from paritylab.graph import Trace, Value
-from paritylab.judge.measure import measure
 
 
 @dataclass(frozen=True)

@@ -6,15 +6,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from paritylab.arrays import Array, is_float
-from paritylab.diagnose import steps
-from paritylab.diagnose.accounts import Account
-from paritylab.diagnose.steps import Step, starts
-from paritylab.errors import RunError
-from paritylab.findings import Finding
+from paritylab.core.arrays import Array, is_float
+from paritylab.core.errors import RunError
+from paritylab.core.gaps import measure
+from paritylab.diagnose.explanations import Explanation
 from paritylab.isolate.links import Isolation
-from paritylab.judge.measure import measure
 from paritylab.ops import computable
+from paritylab.replay import steps
+from paritylab.replay.rerun import rerun
+from paritylab.replay.steps import Step, starts
+from paritylab.report.findings import Finding
 from paritylab.sides.base import Side
 from paritylab.sides.hosts import Host
 
@@ -30,9 +31,9 @@ class Imitation:
     change: tuple[Array, Array] | None = None  # ours and theirs, if not those of the pair at `key`
 
     @classmethod
-    def of(cls, account: Account, link: str, is_part: bool = False) -> "Imitation":
+    def of(cls, explanation: Explanation, link: str, is_part: bool = False) -> "Imitation":
         """With `is_part`, the pair at `link` shows other faults too."""
-        case, proof = account.case, account.proof
+        case, proof = explanation.case, explanation.proof
         step = proof.guesses[-1].step if proof and proof.case is case else ()
         # A fitted mask or map fits the observed input alone, but is still the best there is.
         if step and all(computable(call.op) for call in step):
@@ -40,14 +41,14 @@ class Imitation:
         return cls(case.key, (), (case.ours, case.theirs)) if is_part else cls(link)
 
 
-def imitations(account: Account, link: str, is_part: bool) -> dict[str, Imitation | None]:
+def imitations(explanation: Explanation, link: str, is_part: bool) -> dict[str, Imitation | None]:
     """By layer. None for a mistake that was only observed together with another layer's."""
-    parts, proof = (account.finding, *account.finding.further), account.proof
+    parts, proof = (explanation.finding, *explanation.finding.further), explanation.proof
     layers = [part.layer for part in parts]
     if len(set(layers)) == 1 or len({_mistake(replace(p, further=())) for p in parts}) == 1:
-        return dict.fromkeys(layers, Imitation.of(account, link, is_part))
+        return dict.fromkeys(layers, Imitation.of(explanation, link, is_part))
     ways: dict[str, Imitation | None] = dict.fromkeys(layers)
-    if proof and Imitation.of(account, link).step and len(ways) == len(proof.guesses):
+    if proof and Imitation.of(explanation, link).step and len(ways) == len(proof.guesses):
         original = {call.name: call for call in proof.case.step}
         earlier: set[int] = set()
         for layer, guess in zip(layers, proof.guesses):
@@ -110,7 +111,7 @@ def _effect(side: Side, isolation: Isolation, run: Sequence[Imitation]) -> float
         return result
 
     try:
-        side.rerun(isolation.plan.feed, visit)
+        rerun(side, isolation.plan.feed, visit)
     except RunError:  # the layers after it cannot take a value of another shape
         return None
     return max(errors) if errors and math.isfinite(max(errors)) else None

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from paritylab.arrays import Array
-from paritylab.diagnose.case import Case
-from paritylab.diagnose.corner import corner_for
-from paritylab.diagnose.steps import Step
+from paritylab.core.arrays import Array
+from paritylab.diagnose.cropping import cropped_for
+from paritylab.judge.case import Case
+from paritylab.replay.steps import Step
 
 EVIDENCE = 4  # elements needed for each number that is fitted
 _ROUNDS = 16
@@ -17,16 +17,6 @@ _PATIENCE = 5e8  # effort, after which a fit must explain much from its first ro
 _SIGNIFICANT = 50  # times the variance of one element
 _NO_WORSE = 1.3  # a round number may leave this much more than the best fit does
 _SINGLE_ROUNDING = 1.2e-7
-
-
-def number(value: float) -> str:
-    """`1e-5`, `0.2`, `0.16666667`: short, and exact enough to paste into code."""
-    text = (
-        f"{value:.0e}"
-        if 0 < abs(value) <= 1e-3 and float(f"{value:.0e}") == value
-        else f"{value:.9g}"
-    )
-    return text.replace("e-0", "e-")
 
 
 def round_numbers(value: float) -> Iterator[float]:
@@ -57,7 +47,7 @@ def fit(
     It yields nothing if no number explains much. `first` and `second` start a secant search.
     """
 
-    case = corner_for(case, build(first)) or case
+    case = cropped_for(case, build(first)) or case
     exact = case.distance.error < _COARSE
 
     def lack(value: float) -> Array | None:

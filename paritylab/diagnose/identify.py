@@ -7,17 +7,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from paritylab.arrays import Array, Shape, is_float
-from paritylab.diagnose.case import Case
+from paritylab.core.arrays import Array, Shape, is_float
+from paritylab.core.gaps import measure
 from paritylab.diagnose.causes.activations import activation
 from paritylab.diagnose.causes.norms import formulas, norm_eps
 from paritylab.diagnose.causes.scales import times
 from paritylab.diagnose.fitting import tidy
-from paritylab.diagnose.steps import NOTHING, Step, starts, working
 from paritylab.graph import Call, Op
-from paritylab.judge.measure import measure
+from paritylab.judge.case import Case
+from paritylab.ops.kinds import LIGHT
+from paritylab.replay.steps import NOTHING, Step, starts, working
 
-_LIGHT = {"activation", "arithmetic", "reduce", "opaque", "identity", "reshape", "transpose"}
 _SEEDS = 3  # of the likeliest norms, whose eps is then fitted
 _MARGIN = 6  # times what a factor leaves, or a half type's budget would admit any slight change
 
@@ -27,11 +27,11 @@ def identified(case: Case) -> Case:
     layers: dict[str, list[Call]] = {}
     for call in case.step:
         layers.setdefault(call.layer, []).append(call)
-    inline = list(itertools.takewhile(lambda call: call.op.kind in _LIGHT, case.step))
+    inline = list(itertools.takewhile(lambda call: call.op.kind in LIGHT, case.step))
     step = case.step
     for calls in [*layers.values(), inline]:
         names = {call.name for call in calls}
-        if not names <= {call.name for call in step if call.op.kind in _LIGHT}:
+        if not names <= {call.name for call in step if call.op.kind in LIGHT}:
             continue
         if merged := _as_one(case, calls, [call for call in step if call.name not in names]):
             kept = (call for call in step if call.name not in names or call.name == merged.name)
@@ -58,7 +58,7 @@ def _as_one(case: Case, calls: Sequence[Call], others: Sequence[Call]) -> Call |
     factor = tidy(float(np.vdot(wide, y.astype(np.float64)) / (np.vdot(wide, wide) or 1)), 0.0)[0]
     change, left = measure(x, y), measure(wide * factor, y)
     explains = _MARGIN * left.error < change.error or case.budget.allows(change)
-    # On a single row a norm is just a factor too, so a factor is the safer account.
+    # On a single row a norm is just a factor too, so a factor is the safer explanation.
     if case.budget.allows(left) and explains and not vectors:
         return replace(merged, op=times(factor)) if factor else None
     best, least = None, change.error / 100

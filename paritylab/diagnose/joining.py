@@ -6,15 +6,16 @@ from dataclasses import replace
 
 import numpy as np
 
-from paritylab.arrays import is_float
-from paritylab.diagnose.accounts import Account
-from paritylab.diagnose.case import Case
+from paritylab.core.arrays import is_float
+from paritylab.core.gaps import measure
 from paritylab.diagnose.causes.stored import their_weights, weights_of, with_weights
-from paritylab.diagnose.steps import PRODUCTS, fold_padding, loaded, starts
-from paritylab.findings import Finding
+from paritylab.diagnose.explanations import Explanation
 from paritylab.isolate.links import Isolation
-from paritylab.isolate.spans import far_below
-from paritylab.judge.measure import measure
+from paritylab.judge.case import Case
+from paritylab.judge.spans import far_below
+from paritylab.ops.kinds import LINEAR
+from paritylab.replay.steps import fold_padding, loaded, starts
+from paritylab.report.findings import Finding
 
 # What a permuted feature, or a factor or bias that moved to the next layer, is taken for.
 _CANCELLING = {"bias", "flatten-order", "scale", "weight-layout", "weight-order", "weights-differ"}
@@ -35,9 +36,9 @@ def joined_cases(
                 yield keys, case
 
 
-def cancel_beside(account: Account, members: Mapping[str, Finding]) -> bool:
+def cancel_beside(explanation: Explanation, members: Mapping[str, Finding]) -> bool:
     """Whether two of the faults undo each other, where one alone could only have faded."""
-    found, links = account.finding, account.case.isolation.links
+    found, links = explanation.finding, explanation.case.isolation.links
     others = {
         key: fault
         for key, fault in members.items()
@@ -68,7 +69,7 @@ def with_next_layer(
 
 
 def _has_other_weights(case: Case) -> bool:
-    sides = ((weights_of(call.op), their_weights(case, call)) for call in case.calls(*PRODUCTS))
+    sides = ((weights_of(call.op), their_weights(case, call)) for call in case.calls(*LINEAR))
     return any(
         not case.alike(ours[role], theirs[role])
         for ours, theirs in sides
@@ -83,7 +84,7 @@ def weights_cancel(case: Case) -> bool:
     On one input, two layers that cancel cannot always be told from a fault that fades.
     """
     swapped = case.step
-    for call in case.calls(*PRODUCTS):
+    for call in case.calls(*LINEAR):
         if (theirs := their_weights(case, call)) is None:
             return False
         swapped = with_weights(swapped, call, theirs)

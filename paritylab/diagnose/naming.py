@@ -4,32 +4,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from paritylab.align.nodes import unpadded
-from paritylab.diagnose.case import Case, Guess
 from paritylab.diagnose.search import Proof
-from paritylab.diagnose.steps import NOTHING, PRODUCTS, maker, starts
-from paritylab.findings import Finding
-from paritylab.graph import LEARNED, Call, Op, Trace
-from paritylab.isolate.links import Isolation, Link, Plan, oriented
+from paritylab.graph import Call, Op, Trace
+from paritylab.isolate.links import Plan, oriented
+from paritylab.isolate.main_calls import main_call
+from paritylab.judge.case import Case, Guess
+from paritylab.ops.kinds import LINEAR
 from paritylab.registry import adapters
-
-
-def main_call(trace: Trace, step: Sequence[Call], end: str) -> Call:
-    """The call that stands for a step: the one that computes, not its padding."""
-    learned = (call for call in step if call.op.kind in LEARNED)
-    computing = (
-        call for call in reversed(step) if not call.op.only_moves and call.op.kind != "pad"
-    )
-    others = (call for call in reversed(step) if call.op.kind != "output")
-    last = trace.producer[end]
-    before = trace.producer[last.inputs[0]] if last.op.kind == "output" else last
-    return next(learned, None) or next(computing, None) or next(others, before)
-
-
-def main_calls(isolation: Isolation, link: Link) -> tuple[Call, Call]:
-    """The calls that stand for a pair's two steps: A's and then B's."""
-    plan = isolation.plan
-    ours = main_call(plan.ours, isolation.our_step(link), link.key)
-    return oriented(plan, ours, main_call(plan.theirs, isolation.their_step(link), link.partner))
+from paritylab.replay.steps import NOTHING, maker, starts
+from paritylab.report.findings import Finding
+from paritylab.sides.parts import parts
 
 
 def located(
@@ -59,8 +43,8 @@ def _their_call(case: Case, ours: Call) -> Call:
         return next(iter(theirs.of_kind("input")), theirs.calls[0])
     names = [call.name for call in case.step]
     later = case.step[names.index(ours.name) + 1 :] if ours.name in names else case.step
-    if ours.op.kind not in PRODUCTS and any(call.op.kind in PRODUCTS for call in later):
-        products = [call for call in case.their_step if call.op.kind in PRODUCTS]
+    if ours.op.kind not in LINEAR and any(call.op.kind in LINEAR for call in later):
+        products = [call for call in case.their_step if call.op.kind in LINEAR]
         inputs = [unpadded(theirs, products[0])] if products else []
         inputs += [links[key].partner for key in starts(case.step) if key in links]
         if inputs:
@@ -89,7 +73,7 @@ def fix_in_b(plan: Plan, cause: str, wanted: Op, found: Op) -> str | None:
     adapter = adapters().get(oriented(plan, plan.ours, plan.theirs)[1].framework)
     if not adapter or not adapter.has("fixes"):
         return None
-    code: str | None = adapter.part("fixes").fix(cause, wanted, found)
+    code: str | None = parts(adapter)["fixes"].fix(cause, wanted, found)
     return code
 
 

@@ -4,14 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from paritylab.arrays import Array, dtype_named, finite_peak, float_info, is_float
-from paritylab.diagnose.case import Case
+from paritylab.core.arrays import Array, dtype_named, finite_peak, float_info, is_float
 from paritylab.diagnose.naming import located
-from paritylab.diagnose.steps import PRODUCTS, starts
-from paritylab.findings import Finding
 from paritylab.graph import Call
 from paritylab.isolate.links import oriented
+from paritylab.judge.case import Case
 from paritylab.ops import computable, evaluate
+from paritylab.ops.kinds import LINEAR
+from paritylab.replay.steps import starts
+from paritylab.report.findings import Finding
 
 
 def _finite(array: Array) -> bool:
@@ -52,7 +53,7 @@ def _overflows(case: Case, call: Call) -> float | None:
         return None
     inputs = [case.value(key) for key in call.inputs]
     peak = _beyond(result, evaluate(call.op, inputs)[0])
-    if peak or call.op.kind not in PRODUCTS or not all(map(_finite, inputs)):
+    if peak or call.op.kind not in LINEAR or not all(map(_finite, inputs)):
         return peak
     # A kernel that adds in the narrow type can lose a sum on the way to a result that would fit.
     magnitudes = {role: np.abs(np.asarray(w, np.float64)) for role, w in call.op.weights.items()}

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from paritylab.arrays import Array, rows
-from paritylab.diagnose.case import Case
+from paritylab.core.arrays import Array, rows
+from paritylab.core.errors import listing
+from paritylab.core.layouts import AXIS_NAMES
 from paritylab.diagnose.fitting import EVIDENCE, lines
-from paritylab.errors import listing
 from paritylab.isolate.links import oriented
-from paritylab.layouts import AXIS_NAMES
+from paritylab.judge.case import Case
 
 _EXPLAINED = 0.02  # of the difference may be left by a description
 

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from paritylab.arrays import shrunk
-from paritylab.diagnose.case import Case
-from paritylab.findings import Picture
+from paritylab.core.arrays import shrunk
 from paritylab.isolate.links import oriented
+from paritylab.judge.case import Case
+from paritylab.report.findings import Picture
 
 _SIDE = 32
 

@@ -7,14 +7,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from paritylab.arrays import Array
-from paritylab.diagnose.case import Case, Guess
+from paritylab.core.arrays import Array
+from paritylab.core.gaps import measure
 from paritylab.diagnose.causes import CAUSES, LAST_RESORTS, SUBTLE, Cause
-from paritylab.diagnose.corner import corner_for, rules_out
-from paritylab.diagnose.precision import coarser_arithmetic
-from paritylab.diagnose.steps import changed
+from paritylab.diagnose.cropping import cropped_for, rules_out
 from paritylab.graph import Call
-from paritylab.judge.measure import measure
+from paritylab.judge.case import Case, Guess
+from paritylab.judge.precision import coarser_arithmetic
+from paritylab.replay.steps import changed
 
 _NEAR = 1e3  # a guess this many cheap budgets away may still be within the full budget
 _FINE, _COARSE = 1e-5, 0.03  # between these, what is left may be TF32's doing, or the like
@@ -59,7 +59,7 @@ def prove(views: Sequence[Case], familiar: Container[tuple[Any, ...]] = ()) -> P
             if not any(guess.loose for guess in proof.guesses):
                 return proof
             fallback = fallback or proof
-        # Weights that were solved for give way to any other account; a single number does not.
+        # Weights that were solved for give way to any other explanation; a single number does not.
         if fallback and fallback.guesses[0].cause != "weights-differ":
             break
     return fallback
@@ -212,7 +212,7 @@ def _two(case: Case, familiar: Container[tuple[Any, ...]]) -> Proof | None:
         return None
     promising: dict[tuple[str, str], tuple[float, Guess]] = {}
     for guess in _guesses(case, CAUSES):
-        judge = corner_for(case, guess.step) or case
+        judge = cropped_for(case, guess.step) or case
         share = judge.gap(judge.trial(guess.step)).error / min(judge.distance.error or 1, 2)
         rank = 0.0 if guess.visible else share
         slot = guess.cause, guess.call.name

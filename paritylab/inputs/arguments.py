@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from paritylab.arrays import Array
-from paritylab.errors import ParityError, listing
+from paritylab.core.arrays import Array
+from paritylab.core.errors import ParityError, listing
 from paritylab.sides.base import Feed, Profile
 
 # Names that mean the same input. A `key_padding_mask` is not here: it is true where these are false.

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from paritylab.arrays import Array
+from paritylab.core.arrays import Array
+from paritylab.core.layouts import common_orders, order_between
 from paritylab.graph import Trace
 from paritylab.inputs.arguments import rename
-from paritylab.layouts import common_orders, order_between
 from paritylab.sides.base import Feed, InputSpec, Profile
 
 Order = tuple[int, ...]

@@ -9,13 +9,15 @@ from typing import Any
 
 import numpy as np
 
-from paritylab.arrays import Array, Shape, compact, is_float, map_leaves
-from paritylab.errors import ParityError
-from paritylab.inputs.files import PREPARATIONS, holds_arrays, read_arrays, read_image
-from paritylab.layouts import order_between
-from paritylab.options import Options
+from paritylab.core.array_files import holds_arrays, read_arrays
+from paritylab.core.arrays import Array, Shape, compact, is_float, map_leaves
+from paritylab.core.errors import ParityError
+from paritylab.core.layouts import order_between
+from paritylab.inputs.files import PREPARATIONS, read_image
+from paritylab.inputs.options import Options
 from paritylab.registry import adapter_of
 from paritylab.sides.base import Feed, InputSpec, Profile
+from paritylab.sides.parts import parts
 
 _MOST_ELEMENTS = 1 << 31
 
@@ -72,7 +74,7 @@ def _to_numpy(leaf: Any) -> Any:
         return leaf
     adapter = adapter_of(leaf)
     return np.array(
-        adapter.part("side").TENSORS.read(leaf) if adapter and adapter.installed else leaf,
+        parts(adapter)["side"].TENSORS.read(leaf) if adapter and adapter.installed else leaf,
         order="C",
     )
 

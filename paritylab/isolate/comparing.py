@@ -7,14 +7,14 @@ import numpy as np
 
 from paritylab.align.pairing import Target
 from paritylab.align.views import View, declared_view, nearest_view, reordering, views
-from paritylab.arrays import Array, Resident, sample
+from paritylab.budgets.budget import Budget, allowance, cheap_budget, unit_of
+from paritylab.budgets.masks import hidden_in
+from paritylab.budgets.tolerances import Tolerance, rules_by_call
+from paritylab.core.arrays import Array, Resident, sample
+from paritylab.core.gaps import Gap, measure
+from paritylab.core.layouts import common_orders
 from paritylab.graph import Call, Value
 from paritylab.isolate.links import Link, Plan
-from paritylab.judge.budget import Budget, allowance, cheap_budget, unit_of
-from paritylab.judge.masks import hidden_in
-from paritylab.judge.measure import Gap, measure
-from paritylab.judge.tolerances import Tolerance, rules_by_call
-from paritylab.layouts import common_orders
 from paritylab.tape import Tensors
 
 STEP_CALLS = 256  # the most calls of one step that count towards its budget

@@ -11,10 +11,10 @@ import numpy as np
 from paritylab.align.names import named_values, normalised
 from paritylab.align.pairing import Target
 from paritylab.align.views import views
-from paritylab.arrays import is_float, sample
+from paritylab.core.arrays import is_float, sample
+from paritylab.core.gaps import measure
 from paritylab.graph import Trace, Value
 from paritylab.isolate.links import Isolation
-from paritylab.judge.measure import measure
 
 _RESEMBLES = 0.9  # unrelated tensors are about 1.4 apart
 _MOST_VALUES = 400

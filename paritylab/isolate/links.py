@@ -1,7 +1,7 @@
 """What isolation is given, and what it finds."""
 
 import itertools
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Container, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -11,14 +11,15 @@ import numpy as np
 
 from paritylab.align.pairing import Target
 from paritylab.align.views import View
-from paritylab.arrays import Array, Shape, Tensor
+from paritylab.budgets.budget import Budget
+from paritylab.budgets.masks import hidden_in
+from paritylab.budgets.tolerances import Tolerance
+from paritylab.core.arrays import Array, Shape, Tensor
+from paritylab.core.gaps import Gap
 from paritylab.graph import Call, Trace
 from paritylab.isolate.resizing import follows_sizes, resized
-from paritylab.judge.budget import Budget
-from paritylab.judge.masks import hidden_in
-from paritylab.judge.measure import Gap
-from paritylab.judge.tolerances import Tolerance
 from paritylab.sides.base import Feed
+from paritylab.tape import Visit
 
 
 @dataclass(frozen=True)
@@ -78,6 +79,13 @@ class Isolation:
         theirs = self.recorded(link)
         hidden = hidden_in(ours.shape, self.plan.masks, (ours, theirs)) if link.masked else None
         return theirs if hidden is None else np.where(hidden, ours, theirs)
+
+    def substituting(self, leaving: Container[str] = ()) -> Visit:
+        """For `rerun`: go on with their value at each pair, apart from those to leave alone."""
+        links = self.links
+        return lambda key, ours: (
+            self.substitute(links[key], ours) if key in links and key not in leaving else None
+        )
 
     def passed_on(self, key: str) -> Array:
         """The value as our later layers received it."""

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from paritylab.align.pairing import Target
-from paritylab.arrays import Array, Resident, is_float, roundoff
-from paritylab.graph import LEARNED
+from paritylab.budgets.budget import HALF
+from paritylab.core.arrays import Array, Resident, is_float, roundoff
 from paritylab.isolate.comparing import STEP_CALLS, Comparer
 from paritylab.isolate.links import Link
-from paritylab.judge.budget import HALF
+from paritylab.ops.kinds import LEARNED
 
 _MOST_NEARBY = 128
 _CHUNK = 1 << 16

@@ -1,8 +1,8 @@
 """After a fault that changed a shape, the settings that follow from sizes no longer hold."""
 
-from paritylab.arrays import Shape
+from paritylab.core.arrays import Shape
 from paritylab.graph import Op
-from paritylab.layouts import spatial_sizes
+from paritylab.ops import spatial_sizes
 from paritylab.ops.spatial import same_padding
 
 

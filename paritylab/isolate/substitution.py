@@ -1,23 +1,23 @@
 """The isolation run: compare each value with its partner, then go on with the partner."""
 
 from paritylab.align.nodes import composites, leaf_modules
-from paritylab.arrays import Array, Tensor
-from paritylab.errors import RunError
+from paritylab.core.arrays import Array, Tensor
+from paritylab.core.errors import RunError
+from paritylab.core.store import Store
 from paritylab.graph import Trace
 from paritylab.isolate.comparing import Comparer
 from paritylab.isolate.links import Link, Plan
 from paritylab.isolate.neighbours import Neighbours
+from paritylab.replay.rerun import rerun
 from paritylab.sides.base import Side, Stop
-from paritylab.store import Store
 
 
 def isolate(side: Side, plan: Plan) -> tuple[dict[str, Link], dict[str, Tensor], str]:
     """The links, the values seen, and the model's error if it could not take their values."""
-    rerun = side.rerun_on_device if side.resident else side.rerun
     with Store(plan.folder) as store:
         run = _Substitution(Comparer(plan, side.tensors), store)
         try:
-            rerun(plan.feed, run.visit)
+            rerun(side, plan.feed, run.visit, on_device=side.resident)
         except RunError as error:
             if run.error:
                 raise run.error from None

@@ -1,1 +1,1 @@
-"""Decide whether a difference is more than rounding."""
+"""Decide whether a difference is more than rounding, or is undone by a later layer."""

@@ -6,9 +6,9 @@ small the result is.
 
 import numpy as np
 
-from paritylab.arrays import Array
+from paritylab.budgets.budget import SINGLE
+from paritylab.core.arrays import Array
 from paritylab.graph import Op
-from paritylab.judge.budget import SINGLE
 
 _FEWEST = 16  # elements; fewer could fall on a grid by luck
 _SMALLER = 4  # times, than its terms, for a result to count as cancelled
@@ -25,7 +25,8 @@ def kernel_noise(op: Op, x: Array, unit: float) -> Array | None:
     if function == "mish":
         return np.where(x < 0, unit * np.abs(x, dtype=np.float64), 0.0)
     if function in ("gelu", "gelu_tanh", "hard_swish"):  # these are computed in float32 at least
-        noise: Array = min(unit, SINGLE) * np.abs(x, dtype=np.float64)
+        # Vectorised kernels approximate erf, and oneDNN's is off by up to ten roundings of 1.
+        noise: Array = 2 * min(unit, SINGLE) * np.abs(x, dtype=np.float64)
         return noise
     return None
 

@@ -6,10 +6,10 @@ same way each time, so the error grows with the length of the sum and not with i
 
 import numpy as np
 
-from paritylab.arrays import Array, rows
+from paritylab.budgets.budget import Budget
+from paritylab.core.arrays import Array, rows
+from paritylab.core.gaps import measure
 from paritylab.graph import Op
-from paritylab.judge.budget import Budget
-from paritylab.judge.measure import measure
 
 _LOPSIDED = 4  # times more error of one sign than of the other is no accident
 

@@ -1,58 +1,79 @@
 """The reference ops: what each kind of `Op` means, in NumPy.
 
-They run the NumPy models, isolate layers when no side is live, and prove causes. Each function's
-docstring defines its kind's settings and weights, which is what an adapter must produce.
+They run the NumPy models, isolate layers when no side is live, and prove causes. `kinds` lists
+them. Each function's docstring defines its kind's settings and weights, which is what an adapter
+must produce.
 """
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from paritylab.arrays import Array, is_float
-from paritylab.graph import Op
-from paritylab.ops import activations, layers, sequence, spatial, tensor
+from paritylab.core.arrays import Array, Shape, Tensor, is_float
+from paritylab.ops.kinds import KINDS, MOVES, Kind
 
-_KINDS: dict[str, Callable[..., Any]] = {
-    "activation": activations.activation,
-    "adaptive_pool": spatial.adaptive_pool,
-    "arithmetic": tensor.arithmetic,
-    "attention": sequence.attention,
-    "concat": tensor.concat,
-    "conv": spatial.conv,
-    "conv_transpose": spatial.conv_transpose,
-    "dense": layers.dense,
-    "dropout": tensor.identity,
-    "embedding": layers.embedding,
-    "identity": tensor.identity,
-    "matmul": tensor.matmul,
-    "norm": layers.norm,
-    "output": tensor.identity,
-    "pad": tensor.pad,
-    "pixel_shuffle": spatial.pixel_shuffle,
-    "pool": spatial.pool,
-    "reduce": tensor.reduce,
-    "reshape": tensor.reshape,
-    "resize": spatial.resize,
-    "rnn": sequence.rnn,
-    "roll": tensor.roll,
-    "slice": tensor.slice_,
-    "softmax": activations.softmax,
-    "split": tensor.split,
-    "transpose": tensor.transpose,
-}
-KINDS = frozenset(_KINDS)
+
+@dataclass(frozen=True)
+class Op:
+    """What a call computes. `paritylab.ops` defines each kind's settings and weights.
+
+    Kind "opaque" is a computation that the adapter cannot describe.
+    """
+
+    kind: str
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    weights: Mapping[str, Tensor] = field(default_factory=dict)
+
+    @property
+    def definition(self) -> Kind:
+        """A kind that this release does not know is as good as opaque."""
+        return KINDS.get(self.kind, KINDS["opaque"])
+
+    def with_settings(self, **settings: Any) -> "Op":
+        return replace(self, settings={**self.settings, **settings})
+
+    def with_weights(self, **weights: Tensor | None) -> "Op":
+        """A copy with these weights set; None removes one."""
+        merged = {**self.weights, **weights}
+        return replace(self, weights={k: w for k, w in merged.items() if w is not None})
+
+    @property
+    def only_moves(self) -> bool:
+        return self.kind in MOVES or (self.kind == "dropout" and not self.is_random)
+
+    @property
+    def scales_or_shifts(self) -> bool:
+        function = self.settings.get("function")
+        return self.kind == "arithmetic" and function in ("add", "sub", "mul", "div")
+
+    @property
+    def is_random(self) -> bool:
+        return self.kind == "dropout" and bool(self.settings["active"])
+
+    @property
+    def window(self) -> Shape:
+        """Of a convolution or a pool."""
+        return tuple(self.settings.get("window") or self.weights["weight"].shape[2:])
+
+
+def spatial_sizes(shape: Shape, op: Op) -> Shape:
+    return shape[1:-1] if op.settings.get("channels_last") else shape[2:]
 
 
 def computable(op: Op) -> bool:
     """Whether `evaluate` can run the op. A trace saved without weights marks them `withheld`."""
-    return op.kind in _KINDS and not op.is_random and not op.settings.get("withheld")
+    return (
+        op.definition.function is not None and not op.is_random and not op.settings.get("withheld")
+    )
 
 
 def missing(op: Op) -> list[str]:
     """The settings and weights that the op's kind requires and that it lacks."""
-    parameters = inspect.signature(_KINDS[op.kind]).parameters.values() if op.kind in _KINDS else ()
+    function = op.definition.function
+    parameters = inspect.signature(function).parameters.values() if function else ()
     required = [p.name for p in parameters if p.kind is p.KEYWORD_ONLY and p.default is p.empty]
     required += ["active"] * (op.kind == "dropout")
     return [name for name in required if name not in op.settings and name not in op.weights]
@@ -66,6 +87,8 @@ def evaluate(op: Op, inputs: Sequence[Array], dtype: Any = np.float64) -> tuple[
         return array.astype(dtype, copy=False) if is_float(array.dtype) else array
 
     weights = {role: cast(weight) for role, weight in op.weights.items()}
+    function = op.definition.function
+    assert function, op.kind
     with np.errstate(all="ignore"):
-        result = _KINDS[op.kind](*map(cast, inputs), **op.settings, **weights)
+        result = function(*map(cast, inputs), **op.settings, **weights)
     return tuple(map(np.asarray, result if isinstance(result, tuple) else (result,)))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from paritylab.arrays import Array
+from paritylab.core.arrays import Array
 
 
 def dense(

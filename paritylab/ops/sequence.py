@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from paritylab.arrays import Array
+from paritylab.core.arrays import Array
 from paritylab.ops.activations import FUNCTIONS, softmax
 
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from paritylab.arrays import Array
+from paritylab.core.arrays import Array
 from paritylab.ops.tensor import pad
 
 Ints = Sequence[int]

@@ -7,7 +7,7 @@ from itertools import groupby
 
 import numpy as np
 
-from paritylab.arrays import Array, finite_peak, shrunk
+from paritylab.core.arrays import Array, finite_peak, shrunk
 from paritylab.report.grouping import Stretch, single_rows
 from paritylab.report.model import Report
 from paritylab.report.wording import number, phased, printable

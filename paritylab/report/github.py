@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO
 
-from paritylab.graph import Source
+from paritylab.core.sources import Source
 from paritylab.report import wording
 from paritylab.report.grouping import MOST_FAULTS, grouped
 from paritylab.report.markdown import to_markdown

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
-from paritylab.findings import Finding
+from paritylab.report.findings import Finding
 from paritylab.report.model import Report, Row
 
 MOST_FAULTS = 10  # shown one by one in a short report; the rest are counted

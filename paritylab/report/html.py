@@ -4,10 +4,10 @@ import html
 from collections.abc import Iterable, Iterator, Sequence
 from importlib.resources import files
 
-from paritylab.arrays import finite_peak
-from paritylab.findings import Picture
+from paritylab.core.arrays import finite_peak
 from paritylab.report import wording
 from paritylab.report.charts import channel_chart, depth_chart
+from paritylab.report.findings import Picture
 from paritylab.report.grouping import Group, grouped, single_rows
 from paritylab.report.model import Report
 from paritylab.report.pictures import heat_map

@@ -7,9 +7,9 @@ from typing import Any, Literal
 
 import numpy as np
 
-from paritylab.arrays import Shape
-from paritylab.findings import Finding
-from paritylab.graph import Source
+from paritylab.core.arrays import Shape
+from paritylab.core.sources import Source
+from paritylab.report.findings import Finding
 
 FORMAT = 1
 Verdict = Literal["match", "diverged", "inconclusive"]

@@ -5,7 +5,7 @@ import io
 
 import numpy as np
 
-from paritylab.arrays import Array
+from paritylab.core.arrays import Array
 
 _BLUE, _WHITE, _RED = (33, 102, 172), (247, 247, 247), (178, 24, 43)
 _NOT_FINITE = (0, 0, 0)

@@ -5,7 +5,7 @@ from itertools import groupby
 
 from rich.cells import cell_len
 
-from paritylab.arrays import compact
+from paritylab.core.arrays import compact
 from paritylab.report.console import Line, line
 from paritylab.report.grouping import Stretch, single_rows, stretches
 from paritylab.report.model import Report, Row

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from rich.console import Console
 
-from paritylab.arrays import finite_peak, shrunk
+from paritylab.core.arrays import finite_peak, shrunk
 from paritylab.report import wording
 from paritylab.report.console import Line, line, write
 from paritylab.report.grouping import MOST_FAULTS, Group, grouped

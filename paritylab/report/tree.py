@@ -7,7 +7,7 @@ from typing import Any
 
 from rich.cells import cell_len
 
-from paritylab.arrays import compact
+from paritylab.core.arrays import compact
 from paritylab.graph import Call, Trace
 from paritylab.report.console import Line, line
 from paritylab.report.wording import counted, printable

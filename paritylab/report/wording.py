@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterator
 from pathlib import Path
 
-from paritylab.errors import listing
-from paritylab.findings import Finding
-from paritylab.graph import Source
+from paritylab.core.errors import listing
+from paritylab.core.sources import Source
+from paritylab.report.findings import Finding
 from paritylab.report.grouping import Group, grouped
 from paritylab.report.model import Report
 

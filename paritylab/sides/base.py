@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from paritylab.arrays import (
+from paritylab.core.arrays import (
     SAMPLE_SIZE,
     Array,
     Resident,
@@ -20,11 +20,11 @@ from paritylab.arrays import (
     map_leaves,
     sample,
 )
-from paritylab.errors import ParityError, RunError
+from paritylab.core.errors import ParityError, RunError
+from paritylab.core.store import Store
 from paritylab.graph import Trace, Value
-from paritylab.layouts import declare_layouts
 from paritylab.sides.failures import users_traceback
-from paritylab.store import Store
+from paritylab.sides.layouts import declare_layouts
 from paritylab.tape import OUTPUT, Tape, Tensors, Visit, current_tape
 
 
@@ -73,7 +73,7 @@ class Profile:
     optional: tuple[str, ...] = ()  # the names of the inputs that have defaults
     device: str = "cpu"
     replayable: float = 0.0  # of a recording: the share of its calls that the reference ops can run
-    ships_optimised: bool = False  # its runtime rewrites the model, which recording prevents
+    runs_optimised: bool = False  # its runtime rewrites the model, which recording prevents
 
 
 class Stop(BaseException):
@@ -95,8 +95,8 @@ class Side(ABC):
         """The input that the model's own tokenizer or processor makes, if it has one."""
         return None
 
-    def shipped(self, feed: Feed) -> dict[str, Array]:
-        """With `ships_optimised`: the rewritten model's outputs, by their keys in the trace."""
+    def run_optimised(self, feed: Feed) -> dict[str, Array]:
+        """With `runs_optimised`: the rewritten model's outputs, by their keys in the trace."""
         return {}
 
     def move_to(self, device: str) -> None:
@@ -165,3 +165,17 @@ class Side(ABC):
             ) from error
         finally:
             current_tape.reset(token)
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a side may need besides its SIDE string."""
+
+    model: str | None = None  # the built-in model's name
+    weights: str | None = None
+    classes: int | None = None  # 0 leaves out the final layer
+    seed: int = 0
+    injections: tuple[str, ...] = ()
+    device: str | None = None
+    timeout: float | None = None
+    bare: bool = False  # a built-in model's worker will load none of the user's code

@@ -11,10 +11,10 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from paritylab.errors import ParityError, suggest
+from paritylab.core.errors import ParityError, suggest
+from paritylab.core.sources import is_users, watching_construction
 from paritylab.registry import adapter_of, adapters
 from paritylab.sides.failures import users_traceback
-from paritylab.sources import is_users, watching_construction
 
 
 def load_object(module_name: str, name: str) -> Any:

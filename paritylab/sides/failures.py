@@ -3,7 +3,7 @@
 import re
 import traceback
 
-from paritylab.sources import is_users
+from paritylab.core.sources import is_users
 
 
 def users_traceback(error: BaseException) -> str:

@@ -3,16 +3,17 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from concurrent.futures import Future
+from dataclasses import dataclass
 from functools import cached_property
 from operator import methodcaller
 from pathlib import Path
 from typing import Concatenate, ParamSpec, TypeVar
 
-from paritylab.errors import ParityError, RunError
+from paritylab.core.errors import ParityError, RunError
 from paritylab.graph import Trace
 from paritylab.sides.base import Feed, Profile, Side
+from paritylab.sides.loaded import LoadedSide
 from paritylab.sides.specs import Spec
-from paritylab.sides.tenant import Tenant
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -23,7 +24,7 @@ class Host(ABC):
         self.role, self.spec, self.folder = role, spec, folder
 
     @abstractmethod
-    def start(self, task: Callable[[Tenant], T]) -> Future[T]: ...
+    def start(self, task: Callable[[LoadedSide], T]) -> Future[T]: ...
 
     @abstractmethod
     def close(self) -> None:
@@ -80,19 +81,26 @@ class Host(ABC):
 class LocalHost(Host):
     def __init__(self, role: str, spec: Spec, folder: Path) -> None:
         super().__init__(role, spec, folder)
-        self._tenant = Tenant(spec, folder)
+        self._loaded = LoadedSide(spec, folder)
 
     @property
     def side(self) -> Side:
-        return self._tenant.side
+        return self._loaded.side
 
     def close(self) -> None:
-        self._tenant.unload()
+        self._loaded.unload()
 
-    def start(self, task: Callable[[Tenant], T]) -> Future[T]:
+    def start(self, task: Callable[[LoadedSide], T]) -> Future[T]:
         future: Future[T] = Future()
         try:
-            future.set_result(task(self._tenant))
+            future.set_result(task(self._loaded))
         except ParityError as error:
             future.set_exception(self._named(error))
         return future
+
+
+@dataclass(frozen=True)
+class Run:
+    host: Host
+    feed: Feed
+    trace: Trace

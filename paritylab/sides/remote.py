@@ -12,12 +12,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from paritylab.errors import ParityError, RunError
+from paritylab.core.errors import ParityError, RunError
+from paritylab.core.sources import is_users
 from paritylab.sides.hosts import Host, T
+from paritylab.sides.loaded import LoadedSide
 from paritylab.sides.processes import end_group
 from paritylab.sides.specs import Spec
-from paritylab.sides.tenant import Tenant
-from paritylab.sources import is_users
 
 
 class WorkerHost(Host):
@@ -63,7 +63,7 @@ class WorkerHost(Host):
         self._thread = ThreadPoolExecutor(1)
         self._thread.submit(self._send, self.spec)
 
-    def start(self, task: Callable[[Tenant], T]) -> Future[T]:
+    def start(self, task: Callable[[LoadedSide], T]) -> Future[T]:
         return self._thread.submit(self._ask, task)
 
     def _send(self, message: object) -> None:

@@ -6,24 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from paritylab.errors import ParityError
+from paritylab.core.errors import ParityError
 from paritylab.registry import Adapter, adapter_for, model_family
-from paritylab.sides.base import Side
+from paritylab.sides.base import Setup, Side
 from paritylab.sides.code import load_object
-
-
-@dataclass(frozen=True)
-class Setup:
-    """What a side may need besides its SIDE string."""
-
-    model: str | None = None  # the built-in model's name
-    weights: str | None = None
-    classes: int | None = None  # 0 leaves out the final layer
-    seed: int = 0
-    injections: tuple[str, ...] = ()
-    device: str | None = None
-    timeout: float | None = None
-    bare: bool = False  # a built-in model's worker will load none of the user's code
+from paritylab.sides.parts import parts
 
 
 class Spec(ABC):
@@ -69,7 +56,7 @@ class BuiltIn(Spec):
     def preload(self) -> None:
         with suppress(ImportError, ParityError):  # loading will report it
             if self.adapter.has("startup") and self.setup.bare:
-                self.adapter.part("startup").import_sparingly()
+                parts(self.adapter)["startup"].import_sparingly()
             self.adapter.part(model_family(self.model).PART)
 
     def load(self, folder: Path) -> Side:
@@ -87,7 +74,7 @@ class Saved(Spec):
     setup: Setup
 
     def load(self, folder: Path) -> Side:
-        side: Side = self.adapter.part("loading").load(self.label, self.setup)
+        side: Side = parts(self.adapter)["loading"].load(self.label, self.setup)
         return side
 
 

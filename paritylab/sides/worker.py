@@ -16,9 +16,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from paritylab.errors import ParityError, RunError
+from paritylab.core.errors import ParityError, RunError
 from paritylab.sides.failures import users_traceback
-from paritylab.sides.tenant import Tenant
+from paritylab.sides.loaded import LoadedSide
 
 
 def _listen(requests: BinaryIO, pending: queue.SimpleQueue[Any], folder: Path) -> None:
@@ -46,10 +46,10 @@ def _private_streams() -> tuple[BinaryIO, BinaryIO]:
     return os.fdopen(pipes[0], "rb"), os.fdopen(pipes[1], "wb")
 
 
-def _answer(task: Callable[[Tenant], Any], tenant: Tenant) -> bytes:
+def _answer(task: Callable[[LoadedSide], Any], loaded: LoadedSide) -> bytes:
     failure: Exception
     try:
-        return pickle.dumps((task(tenant), None))
+        return pickle.dumps((task(loaded), None))
     except ParityError as error:
         failure = error
     except SystemExit as error:
@@ -70,14 +70,14 @@ def serve(folder: Path) -> None:
     with suppress(EOFError):  # the listener meets the same end, and cleans up
         pending.put(pickle.load(requests))
     threading.Thread(target=_listen, args=(requests, pending, folder), daemon=True).start()
-    tenant = Tenant(pending.get(), folder)
-    tenant.spec.preload()
+    loaded = LoadedSide(pending.get(), folder)
+    loaded.spec.preload()
     while True:
-        answer = _answer(pending.get(), tenant)
+        answer = _answer(pending.get(), loaded)
         with suppress(BrokenPipeError):
             answers.write(answer)
             answers.flush()
-        if not gc.isenabled() and "side" in vars(tenant):
+        if not gc.isenabled() and "side" in vars(loaded):
             gc.freeze()
             gc.enable()
 

@@ -7,11 +7,11 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from paritylab.api import diff
-from paritylab.config import Config, load_config
-from paritylab.errors import ParityError, suggest
-from paritylab.judge.tolerances import parse_tolerances
-from paritylab.report.accepted import parse_accepted
+from paritylab.api.config import Config, load_config
+from paritylab.api.diff import diff
+from paritylab.budgets.tolerances import parse_tolerances
+from paritylab.core.errors import ParityError, suggest
+from paritylab.pipeline.accepted import parse_accepted
 from paritylab.report.console import Line, line, to_text
 from paritylab.report.model import Report
 from paritylab.report.terminal import answer, evidence, paragraphs, verdict_line

@@ -6,16 +6,16 @@ from typing import Any
 
 import pytest
 
-from paritylab.config import Config, load_config
-from paritylab.errors import ParityError, suggest
-from paritylab.judge.tolerances import parse_tolerances
-from paritylab.options import Options, several
-from paritylab.recorder import check_trace_path, record_host
-from paritylab.recording import hosting
-from paritylab.report.accepted import parse_accepted
+from paritylab.api.config import Config, load_config
+from paritylab.api.record import check_trace_path, record_host
+from paritylab.budgets.tolerances import parse_tolerances
+from paritylab.core.errors import ParityError, suggest
+from paritylab.inputs.options import Options, several
+from paritylab.pipeline.accepted import parse_accepted
+from paritylab.pipeline.recording import hosting
+from paritylab.pipeline.resolving import parse_side
 from paritylab.report.model import Report
-from paritylab.resolving import parse_side
-from paritylab.sides.specs import Setup
+from paritylab.sides.base import Setup
 from paritylab.testing.asserts import Mismatch, diff_under
 from paritylab.testing.results import file_name, in_folder
 

@@ -12,9 +12,9 @@ from typing import Any
 
 import pytest
 
-from paritylab.errors import ParityError
-from paritylab.findings import Finding
+from paritylab.core.errors import ParityError
 from paritylab.report import wording
+from paritylab.report.findings import Finding
 from paritylab.report.grouping import Group
 from paritylab.report.model import Report
 from paritylab.report.terminal import finding_lines

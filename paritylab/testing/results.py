@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from paritylab.errors import ParityError
-from paritylab.files import write_text
+from paritylab.core.errors import ParityError
+from paritylab.core.files import write_text
 from paritylab.report import github, wording
 from paritylab.report.console import line, to_text
 from paritylab.report.html import to_html

@@ -19,10 +19,10 @@ from typing import NamedTuple
 import numpy as np
 from safetensors import SafetensorError, safe_open
 
-from paritylab.arrays import Tensor, dtype_named
-from paritylab.errors import ParityError
-from paritylab.files import readable
-from paritylab.store import Store, Stored
+from paritylab.core.arrays import Tensor, dtype_named
+from paritylab.core.errors import ParityError
+from paritylab.core.files import readable
+from paritylab.core.store import Store, Stored
 
 MOST_TENSORS = 200_000
 MOST_AXES = 16

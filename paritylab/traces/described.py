@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from paritylab.arrays import Array, Tensor, is_float
-from paritylab.graph import Call, Op, Scope, Source, Trace, Value, fingerprint
-from paritylab.layouts import declare_layouts
-from paritylab.ops import KINDS, evaluate, missing
+from paritylab.core.arrays import Array, Tensor, is_float
+from paritylab.core.sources import Source
+from paritylab.core.store import Stored
+from paritylab.graph import Call, Op, Scope, Trace, Value, fingerprint
+from paritylab.ops import evaluate, missing
+from paritylab.ops.kinds import KINDS
 from paritylab.sides.base import Feed
-from paritylab.store import Stored
+from paritylab.sides.layouts import declare_layouts
 from paritylab.traces.containers import fits
 from paritylab.traces.format import Malformed, Withheld, field, from_plain, items, tensor_named
 
@@ -127,7 +129,7 @@ def _source(entry: dict[str, Any]) -> Source | None:
 
 
 def _check_runs(call: Call, trace: Trace) -> None:
-    if call.op.kind not in KINDS:
+    if call.op.definition.function is None:
         return
     settings = {name: each for name, each in call.op.settings.items() if name != "withheld"}
     misfit = f"the settings of the {call.op.kind} call '{call.name}' do not fit its tensors"

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from paritylab.arrays import Array, is_float, sample, survives
+from paritylab.core.arrays import Array, is_float, sample, survives
+from paritylab.core.store import Stored
 from paritylab.graph import Call, Op, Scope, Trace, Value
-from paritylab.store import Stored
 
 _NARROWER = ("bfloat16", "float16", "float32")  # the coarsest first
 _CONVINCING = 16  # distinct fractions that all fit a narrower type, which is no accident

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from paritylab.arrays import Array, Shape
+from paritylab.core.arrays import Array, Shape
 
 FORMAT = 1
 METADATA_KEY = "paritylab"

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from paritylab.errors import ParityError
+from paritylab.core.errors import ParityError
 from paritylab.graph import Trace
 
 

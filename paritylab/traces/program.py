@@ -9,14 +9,13 @@ from pathlib import Path
 
 import numpy as np
 
-from paritylab.arrays import Tensor
-from paritylab.errors import ParityError
-from paritylab.files import replacing
+from paritylab.core.arrays import Tensor
+from paritylab.core.errors import ParityError
+from paritylab.core.files import replacing
 from paritylab.graph import Trace
 from paritylab.registry import model_family
-from paritylab.sides.base import Feed, Profile
+from paritylab.sides.base import Feed, Profile, Setup
 from paritylab.sides.processes import end_group
-from paritylab.sides.specs import Setup
 from paritylab.traces.containers import Typed, read_safetensors, write_safetensors
 from paritylab.traces.dumps import dump_trace
 from paritylab.traces.reader import read_trace

@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from paritylab.arrays import Array, dtype_named, is_float, roundoff, survives
-from paritylab.errors import ParityError, RunError
+from paritylab.core.arrays import Array, dtype_named, is_float, roundoff, survives
+from paritylab.core.errors import ParityError, RunError
+from paritylab.core.gaps import measure
+from paritylab.core.layouts import common_orders
 from paritylab.graph import Call, Trace, Value
 from paritylab.inputs.feeds import describe
-from paritylab.judge.measure import measure
-from paritylab.layouts import common_orders
 from paritylab.ops import computable, evaluate
 from paritylab.sides.base import Feed, InputSpec, Profile, Side, Stop
 from paritylab.tape import Tape, Visit

@@ -5,11 +5,11 @@ import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
-from paritylab.errors import ParityError
-from paritylab.files import readable
+from paritylab.core.errors import ParityError
+from paritylab.core.files import readable
 from paritylab.registry import model_family
-from paritylab.sides.base import Side
-from paritylab.sides.specs import Setup, Spec
+from paritylab.sides.base import Setup, Side
+from paritylab.sides.specs import Spec
 from paritylab.traces.program import ProgramSide
 from paritylab.traces.reader import read_trace
 from paritylab.traces.side import RecordedSide

@@ -11,10 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from paritylab.arrays import Array, Tensor
-from paritylab.errors import ParityError
-from paritylab.files import replacing
-from paritylab.graph import Call, Scope, Source, Trace
+from paritylab.core.arrays import Array, Tensor
+from paritylab.core.errors import ParityError
+from paritylab.core.files import replacing
+from paritylab.core.sources import Source
+from paritylab.graph import Call, Scope, Trace
 from paritylab.sides.base import Feed
 from paritylab.traces.containers import Typed, byte_size, write_safetensors
 from paritylab.traces.format import FORMAT, METADATA_KEY, Withheld, to_plain

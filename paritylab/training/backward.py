@@ -9,12 +9,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from paritylab.judge.budget import SINGLE
+from paritylab.budgets.budget import SINGLE
 from paritylab.training.blame import Explanation, blame, explain, is_frozen
 from paritylab.training.gradients import Pair, Weights, input_pairs, weight_pairs
 from paritylab.training.paths import Paths
 from paritylab.training.results import Results
-from paritylab.training.steps import Pulled, Steps
+from paritylab.training.steps import BackwardRuns, Steps
 
 _SATURATED = 9  # beyond this, tanh is exactly 1 in float32
 
@@ -22,11 +22,11 @@ _SATURATED = 9  # beyond this, tanh is exactly 1 in float32
 @dataclass
 class Backward:
     steps: Steps
-    pulled: Pulled
+    runs: BackwardRuns
 
     def __post_init__(self) -> None:
-        self.weights: Weights = (self.pulled.sides[0].weights, self.pulled.sides[1].weights)
-        self.pairs = self._pairs(self.steps, self.pulled)
+        self.weights: Weights = (self.runs.sides[0].weights, self.runs.sides[1].weights)
+        self.pairs = self._pairs(self.steps, self.runs)
 
     def weight_names(self) -> list[tuple[str, str]]:
         """A's and B's names for each weight that both train."""
@@ -34,9 +34,9 @@ class Backward:
         return list(dict.fromkeys(pair.names for pair in pairs if all(pair.names)))
 
     def judge(self, results: Results) -> None:
-        paths = Paths(self.steps, self.pulled)
+        paths = Paths(self.steps, self.runs)
         pairs = {key: list(filter(paths.carry, each)) for key, each in self.pairs.items()}
-        suspects = self._suspects(self.steps, self.pulled, pairs)
+        suspects = self._suspects(self.steps, self.runs, pairs)
         cleared = self._agree_when_coarser(suspects) if suspects else set()
         for key, compared in pairs.items():
             self._file(
@@ -58,7 +58,7 @@ class Backward:
         faults: list[tuple[Pair, Explanation | None]] = []
         notes = faults.copy()
         for pair in wrong:
-            why = self._explain(pair, self.pulled)
+            why = self._explain(pair, self.runs)
             # Where one layer undoes another, the weights differ by design and so do their gradients.
             if step.undone and not (why and (pair.start or is_frozen(pair, why, self.weights))):
                 continue
@@ -82,31 +82,27 @@ class Backward:
                 step.row("backward", "undone" if step.undone else "ok", error, budget)
             )
 
-    def _pairs(self, steps: Steps, pulled: Pulled) -> dict[str, list[Pair]]:
+    def _pairs(self, steps: Steps, runs: BackwardRuns) -> dict[str, list[Pair]]:
         return {
-            key: [*weight_pairs(steps, pulled, key, self.weights), *input_pairs(steps, pulled, key)]
-            for key in pulled.sides[0].steps
+            key: [*weight_pairs(steps, runs, key, self.weights), *input_pairs(steps, runs, key)]
+            for key in runs.sides[0].steps
         }
 
     def _suspects(
-        self, steps: Steps, pulled: Pulled, pairs: dict[str, list[Pair]]
+        self, steps: Steps, runs: BackwardRuns, pairs: dict[str, list[Pair]]
     ) -> dict[str, list[Pair]]:
         """The gradients that neither ties nor rounding account for. `pairs` gets final budgets."""
-        wrong = {
-            key: [p for p in each if not self._agrees(p, pulled)] for key, each in pairs.items()
-        }
-        unclear = [
-            k for k, each in wrong.items() if not all(self._explain(p, pulled) for p in each)
-        ]
+        wrong = {key: [p for p in each if not self._agrees(p, runs)] for key, each in pairs.items()}
+        unclear = [k for k, each in wrong.items() if not all(self._explain(p, runs) for p in each)]
         # A sum may cancel to nothing but rounding, as for a bias that a norm takes away again.
-        shaken = self._pairs(steps, steps.pull(unclear, shake=True)) if unclear else {}
+        shaken = self._pairs(steps, steps.run_backwards(unclear, shake=True)) if unclear else {}
         for key, again in shaken.items():
             twins = {(pair.start, pair.names): pair for pair in again}
             for pair in list(wrong[key]):
                 twin = twins.get((pair.start, pair.names))
                 if twin and twin.unordered == pair.unordered and np.isfinite(pair.gap.error):
                     wider = pair.with_noise(twin)
-                    if self._agrees(wider, pulled):
+                    if self._agrees(wider, runs):
                         wrong[key] = [each for each in wrong[key] if each is not pair]
                         pairs[key] = [wider if each is pair else each for each in pairs[key]]
         return {key: each for key, each in wrong.items() if each}
@@ -126,14 +122,14 @@ class Backward:
         around = {key: inner for key, inner in around.items() if inner}
         failing = {key for key in around if not coarse.all[key].judged}
         if judged := around.keys() - failing:
-            pulled = coarse.pull(judged)
-            failing |= self._suspects(coarse, pulled, self._pairs(coarse, pulled)).keys()
+            runs = coarse.run_backwards(judged)
+            failing |= self._suspects(coarse, runs, self._pairs(coarse, runs)).keys()
         return doubtful.difference(*(around[key] for key in failing))
 
-    def _explain(self, pair: Pair, pulled: Pulled) -> Explanation | None:
-        return explain(pair, pulled.cuts[pair.step.link.key])
+    def _explain(self, pair: Pair, runs: BackwardRuns) -> Explanation | None:
+        return explain(pair, runs.cuts[pair.step.link.key])
 
-    def _agrees(self, pair: Pair, pulled: Pulled) -> bool:
+    def _agrees(self, pair: Pair, runs: BackwardRuns) -> bool:
         """Where a function has a corner or a maximum is tied, any gradient there is right."""
         if pair.passed:
             return True
@@ -142,11 +138,11 @@ class Backward:
         )
         if pair.start is None or not calls:
             return False
-        x, (a, b) = pulled.cuts[pair.start].substitute().astype(np.float64), pair.arrays()
+        x, (a, b) = runs.cuts[pair.start].substitute().astype(np.float64), pair.arrays()
         if a.shape != x.shape:
             return False
         excused = x == np.round(x)
-        given = pulled.cuts[pair.step.link.key].gradient()
+        given = runs.cuts[pair.step.link.key].gradient()
         if pair.step.of_kind("activation") and given.shape == x.shape:
             # A slope such as 1 - tanh(x)^2 is lost to cancellation, and GELU multiplies it by a cubic.
             reach = np.minimum(np.abs(x), _SATURATED)
@@ -157,7 +153,7 @@ class Backward:
             call.op.kind == "opaque" or str(call.op.settings["function"])[:3] in ("max", "min")
             for call in calls
         )
-        if not chooses or self._explain(pair, pulled):
+        if not chooses or self._explain(pair, runs):
             return False
         _, which, counts = np.unique(x.ravel(), return_inverse=True, return_counts=True)
         return pair.allows(a, np.where(excused | (counts[which] > 1).reshape(x.shape), a, b))

@@ -5,11 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from paritylab.findings import Finding
-from paritylab.graph import LEARNED, Call, fingerprint
-from paritylab.judge.measure import measure
+from paritylab.core.gaps import measure
+from paritylab.graph import Call, fingerprint
+from paritylab.ops.kinds import LEARNED
+from paritylab.report.findings import Finding
+from paritylab.training.backward_runs import Cut
 from paritylab.training.gradients import Pair, Weights
-from paritylab.training.pulls import Cut
 from paritylab.training.steps import Step, Steps
 
 

@@ -3,15 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from paritylab.findings import Finding
-from paritylab.training.dice import Draw
+from paritylab.report.findings import Finding
+from paritylab.sides.parts.randomness import Draw
+from paritylab.sides.parts.training import TrainingSide
 from paritylab.training.results import Results
-from paritylab.training.side import TrainingSide
 from paritylab.training.steps import Step, Steps
 
 
 def draws_of(side: TrainingSide) -> list[Draw]:
-    return side.dice.draws
+    return side.randomness.draws
 
 
 def judge_dropout(steps: Steps, draws: Sequence[list[Draw]], results: Results) -> None:
@@ -25,7 +25,7 @@ def judge_dropout(steps: Steps, draws: Sequence[list[Draw]], results: Results) -
         only_a, only_b = _unshared(a, b)
         if rates_differ and (only_a or only_b):
             # This takes the place of any fault for its scaling, which differs for this reason.
-            steps.outcome.faults[step.link.key] = _rate_fault(step, only_a, only_b)
+            steps.outcome.name_faults({step.link.key: _rate_fault(step, only_a, only_b)})
         elif a and b and a[0].size != b[0].size:
             text = f"A draws {a[0].size} independent values here, and B {b[0].size}."
             results.notes.append(

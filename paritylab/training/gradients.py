@@ -8,13 +8,13 @@ from functools import cached_property
 import numpy as np
 
 from paritylab.align.views import View, views
-from paritylab.arrays import Array, Shape, Tensor, sample
+from paritylab.budgets.budget import HALF, Budget
+from paritylab.core.arrays import Array, Shape, Tensor, sample
+from paritylab.core.gaps import Gap, measure
 from paritylab.graph import Value
 from paritylab.isolate.links import oriented
-from paritylab.judge.budget import HALF, Budget
-from paritylab.judge.measure import Gap, measure
-from paritylab.training.side import Weight
-from paritylab.training.steps import Pulled, Step, Steps
+from paritylab.sides.parts.training import Weight
+from paritylab.training.steps import BackwardRuns, Step, Steps
 
 Weights = tuple[Mapping[str, Weight], Mapping[str, Weight]]
 _SPIKE = 6
@@ -78,24 +78,24 @@ def _budget(step: Step, terms: float, spread: float = 1.0) -> Budget:
     return Budget(error, _SPIKE * error)
 
 
-def input_pairs(steps: Steps, pulled: Pulled, key: str) -> Iterator[Pair]:
+def input_pairs(steps: Steps, runs: BackwardRuns, key: str) -> Iterator[Pair]:
     step = steps.all[key]
-    found = [side.steps[key].inputs for side in pulled.sides]
-    made = math.prod(pulled.cuts[key].value.shape)
+    found = [side.steps[key].inputs for side in runs.sides]
+    made = math.prod(runs.cuts[key].value.shape)
     for start in dict.fromkeys([*found[0], *found[1]]):
-        if any(start in side.constant for side in pulled.sides):
+        if any(start in side.constant for side in runs.sides):
             continue  # whatever stopped the gradient is found at its own step
-        cut = pulled.cuts[start]
+        cut = runs.cuts[start]
         readers = max(made / max(math.prod(cut.value.shape), 1), 1)
         a, b = ((each[start],) if start in each else () for each in found)
         budget = _budget(step, readers, math.sqrt(readers) if step.link.unit < HALF else 1)
         yield Pair(step, start, ("", ""), (a, b), oriented(steps.plan, None, cut.view), budget)
 
 
-def weight_pairs(steps: Steps, pulled: Pulled, key: str, weights: Weights) -> Iterator[Pair]:
+def weight_pairs(steps: Steps, runs: BackwardRuns, key: str, weights: Weights) -> Iterator[Pair]:
     """Weights are paired by their values, so that no layer needs to be understood."""
-    step, shape = steps.all[key], pulled.cuts[key].value.shape
-    a, b = (dict(side.steps[key].weights) for side in pulled.sides)
+    step, shape = steps.all[key], runs.cuts[key].value.shape
+    a, b = (dict(side.steps[key].weights) for side in runs.sides)
 
     def pair(left: list[str], right: list[str], view: View | None = None) -> Pair:
         parts = tuple(a[name] for name in left), tuple(b[name] for name in right)

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from paritylab.arrays import Array
-from paritylab.judge.measure import measure
+from paritylab.core.arrays import Array
+from paritylab.core.gaps import measure
 from paritylab.ops.activations import softmax
 
 Terms = Callable[[Array, Array, int], tuple[Array, Array]]

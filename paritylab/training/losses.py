@@ -9,18 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from paritylab.arrays import Array, is_float
-from paritylab.errors import ParityError, RunError
-from paritylab.findings import Finding
-from paritylab.inputs.files import read_arrays
+from paritylab.budgets.budget import SINGLE
+from paritylab.core.array_files import read_arrays
+from paritylab.core.arrays import Array, is_float
+from paritylab.core.errors import ParityError, RunError
+from paritylab.core.gaps import measure
 from paritylab.isolate.links import oriented
-from paritylab.judge.budget import SINGLE
-from paritylab.judge.measure import measure
 from paritylab.ops.activations import softmax
+from paritylab.report.findings import Finding
 from paritylab.sides.failures import users_traceback
+from paritylab.sides.parts.training import TrainingSide
 from paritylab.training.loss_forms import LossForm, identify, joined, loss_difference
 from paritylab.training.results import Results
-from paritylab.training.side import TrainingSide, ask, loaded
+from paritylab.training.side import ask, loaded
 from paritylab.training.steps import Step, Steps
 
 _TARGET_NAMES = ("y_true", "true", "target", "label")

@@ -6,16 +6,18 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
-from paritylab.arrays import Array
-from paritylab.errors import ParityError, RunError, listing
-from paritylab.findings import Finding
+from paritylab.core.arrays import Array
+from paritylab.core.errors import ParityError, RunError, listing
 from paritylab.registry import adapters
+from paritylab.report.findings import Finding
 from paritylab.sides.failures import users_traceback
 from paritylab.sides.hosts import Host
+from paritylab.sides.parts import parts
+from paritylab.sides.parts.training import TrainingSide
+from paritylab.sides.parts.update_rules import Rule
 from paritylab.training.results import Results
 from paritylab.training.rule_fitting import Probe, budget_of, recognise
-from paritylab.training.side import TrainingSide, ask, loaded
-from paritylab.training.update_rules import Rule
+from paritylab.training.side import ask, loaded
 
 Tried = tuple[Array, Rule | None]
 """The weights after each step, and the declared rule."""
@@ -171,7 +173,7 @@ def _says(rule: Rule, names: Sequence[str]) -> str:
 
 def _fix(framework: str, wanted: Rule, names: Sequence[str]) -> str:
     adapter = adapters()[framework]
-    title, spelling = adapter.part("optimizer_names").spelling(wanted)
+    title, spelling = parts(adapter)["optimizer_names"].spelling(wanted)
     if not all(name in spelling for name in names):
         return f"Change B's optimizer so that it {_says(wanted, names)}."
     settings = dict.fromkeys(spelling[name].format(**asdict(wanted)) for name in names)

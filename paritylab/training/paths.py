@@ -4,24 +4,25 @@ Freezing a backbone on one side and stopping the gradient after it on the other 
 though every step of it differs when taken alone.
 """
 
+from paritylab.ops.kinds import LINEAR
+from paritylab.training.backward_runs import BackwardRun
 from paritylab.training.gradients import Pair
-from paritylab.training.pulls import Pulls
-from paritylab.training.steps import Pulled, Steps
+from paritylab.training.steps import BackwardRuns, Steps
 
 
 class _Flow:
     """Where one side's gradient goes."""
 
-    def __init__(self, steps: Steps, pulls: Pulls) -> None:
+    def __init__(self, steps: Steps, run: BackwardRun) -> None:
         edges = {
-            key: set(pulls.steps[key].inputs if key in pulls.steps else step.starts)
+            key: set(run.steps[key].inputs if key in run.steps else step.starts)
             for key, step in steps.all.items()
         }
         self.to_weights: set[str] = set()
         self.to_inputs: set[str] = set()
         for key, step in steps.all.items():
             held = any(call.op.weights for calls in step.calls for call in calls)
-            learns = pulls.steps[key].weights if key in pulls.steps else held
+            learns = run.steps[key].weights if key in run.steps else held
             if learns or edges[key] & self.to_weights:
                 self.to_weights.add(key)
             if step.of_kind("input") or edges[key] & self.to_inputs:
@@ -33,9 +34,9 @@ class _Flow:
 
 
 class Paths:
-    def __init__(self, steps: Steps, pulled: Pulled) -> None:
+    def __init__(self, steps: Steps, runs: BackwardRuns) -> None:
         self._trace = steps.plan.ours
-        self._flows = [_Flow(steps, pulls) for pulls in pulled.sides]
+        self._flows = [_Flow(steps, run) for run in runs.sides]
 
     def train(self, pair: Pair) -> bool:
         """Whether this gradient moves a weight, on either side."""
@@ -48,7 +49,7 @@ class Paths:
         readers = [call.op.settings for call in self._trace.consumers[pair.step.link.key]]
         centred = all(r.get("form") == "batch" and not r.get("running") for r in readers)
         is_vector = len((*pair.parts[0], *pair.parts[1])[0].shape) == 1
-        return centred and is_vector and pair.step.kind in ("conv", "conv_transpose", "dense")
+        return centred and is_vector and pair.step.kind in LINEAR
 
     def carry(self, pair: Pair) -> bool:
         return any(

@@ -3,14 +3,14 @@
 import math
 from dataclasses import replace
 
-from paritylab.crosschecks import unrepeatable
-from paritylab.errors import ParityError
-from paritylab.options import Options
-from paritylab.pipeline import Progress, conclude, examine
-from paritylab.recording import record_both
+from paritylab.core.errors import ParityError
+from paritylab.inputs.options import Options
+from paritylab.judge.repeatability import unrepeatable
+from paritylab.pipeline.recording import record_both
+from paritylab.pipeline.rows import layer_order
+from paritylab.pipeline.stages import Progress, conclude, examine
+from paritylab.pipeline.verdict import one_per_layer
 from paritylab.report.model import Report
-from paritylab.report.rows import layer_order
-from paritylab.report.verdict import one_per_layer
 from paritylab.sides.hosts import Host
 from paritylab.training.backward import Backward
 from paritylab.training.dropout import draws_of, judge_dropout
@@ -31,16 +31,18 @@ def compare_training(a: Host, b: Host, options: Options, progress: Progress = st
     outcome = examine(recording, options, progress)
     steps, results = Steps.of(recording, outcome), Results()
     if outcome.faults:
-        # Randomness that the dice cannot stand in for would fail a correct port.
+        # Randomness that the randomness cannot stand in for would fail a correct port.
         results.reasons += filter(None, map(unrepeatable, (recording.a, recording.b)))
     if results.reasons:
-        outcome.faults.clear()
+        outcome.distrust()
     elif not outcome.isolation.failure:
         judge_dropout(steps, draws, results)
         progress("Running each layer backwards")
-        pulled = steps.pull({key for key, step in steps.all.items() if step.judged}, first=True)
-        judge_statistics(steps, pulled, results)
-        backward = Backward(steps, pulled)
+        runs = steps.run_backwards(
+            {key for key, step in steps.all.items() if step.judged}, first=True
+        )
+        judge_statistics(steps, runs, results)
+        backward = Backward(steps, runs)
         backward.judge(results)
         if options.losses:
             judge_losses(steps, options.losses, options.targets, results)

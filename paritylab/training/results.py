@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
-from paritylab.findings import Finding
+from paritylab.report.findings import Finding
 from paritylab.report.model import Row, Status
 
 

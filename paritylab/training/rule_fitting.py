@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from paritylab.arrays import Array
-from paritylab.judge.budget import SINGLE
-from paritylab.training.update_rules import Rule, follow
+from paritylab.budgets.budget import SINGLE
+from paritylab.core.arrays import Array
+from paritylab.sides.parts.update_rules import Rule, follow
 
 Numbers = tuple[str, ...]
 _STEPS, _WIDTH = 8, 64

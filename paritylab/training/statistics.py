@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from paritylab.arrays import Array
+from paritylab.core.arrays import Array
+from paritylab.core.gaps import measure
 from paritylab.diagnose.naming import fix_in_b
-from paritylab.findings import Finding
 from paritylab.graph import Call, Op
-from paritylab.judge.measure import measure
+from paritylab.report.findings import Finding
 from paritylab.training.results import Results
-from paritylab.training.steps import Pulled, Step, Steps
+from paritylab.training.steps import BackwardRuns, Step, Steps
 
 Updates = Mapping[str, tuple[Array, Array]]
 
@@ -56,10 +56,10 @@ class _Batch:
         return min(options)[2] if options else None
 
 
-def judge_statistics(steps: Steps, pulled: Pulled, results: Results) -> None:
+def judge_statistics(steps: Steps, runs: BackwardRuns, results: Results) -> None:
     variances = []
     for key, step in steps.all.items():
-        updates = [side.updates.get(key, {}) for side in pulled.sides]
+        updates = [side.updates.get(key, {}) for side in runs.sides]
         if not any(updates):
             continue
         fault = steps.outcome.faults.get(key)

@@ -5,17 +5,18 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from paritylab.arrays import is_float
-from paritylab.diagnose.naming import main_call
-from paritylab.diagnose.outcome import Outcome
-from paritylab.findings import Finding
-from paritylab.graph import LEARNED, Call, Trace
+from paritylab.budgets.budget import SINGLE
+from paritylab.budgets.masks import hidden_in
+from paritylab.core.arrays import is_float
+from paritylab.graph import Call, Trace
 from paritylab.isolate.links import Link, Plan, oriented
-from paritylab.judge.budget import SINGLE
-from paritylab.judge.masks import hidden_in
-from paritylab.recording import Recording
+from paritylab.isolate.main_calls import main_call
+from paritylab.ops.kinds import LEARNED
+from paritylab.pipeline.outcome import Outcome
+from paritylab.pipeline.recording import Recording
+from paritylab.report.findings import Finding
 from paritylab.report.model import Row, Status
-from paritylab.training.pulls import Cut, Pull, Pulls, pull_steps
+from paritylab.training.backward_runs import BackwardRun, Cut, StepGradients, run_backwards
 from paritylab.training.side import ask
 
 _SHAKE = 4  # roundoffs
@@ -111,7 +112,9 @@ class Steps:
         }
         return replace(self, links=firm)
 
-    def pull(self, keys: Collection[str], shake: bool = False, first: bool = False) -> "Pulled":
+    def run_backwards(
+        self, keys: Collection[str], shake: bool = False, first: bool = False
+    ) -> "BackwardRuns":
         """Run these steps backwards on both sides. The `first` time, read the weights too."""
         ours, theirs = {}, {}
         for key, step in self.all.items():
@@ -128,25 +131,25 @@ class Steps:
             ours[key], theirs[link.partner] = replace(cut, view=link.view), cut
         runs = self.recording.a, self.recording.b
         started = [
-            ask(run.host, pull_steps, run.feed, cuts, run.host.folder, first)
+            ask(run.host, run_backwards, run.feed, cuts, run.host.folder, first)
             for run, cuts in zip(runs, oriented(self.plan, ours, theirs))
         ]
         mine, other = oriented(self.plan, *(future.result() for future in started))
-        return Pulled(oriented(self.plan, mine, self._by_our_keys(other)), ours)
+        return BackwardRuns(oriented(self.plan, mine, self._by_our_keys(other)), ours)
 
-    def _by_our_keys(self, pulls: Pulls) -> Pulls:
+    def _by_our_keys(self, run: BackwardRun) -> BackwardRun:
         key = {link.partner: link.key for link in self.links.values()}
         steps = {
-            key[end]: Pull({key[k]: x for k, x in pull.inputs.items()}, pull.weights)
-            for end, pull in pulls.steps.items()
+            key[end]: StepGradients({key[k]: x for k, x in found.inputs.items()}, found.weights)
+            for end, found in run.steps.items()
         }
-        updates = {key[end]: update for end, update in pulls.updates.items()}
-        return Pulls(steps, pulls.weights, {key[k] for k in pulls.constant}, updates)
+        updates = {key[end]: update for end, update in run.updates.items()}
+        return BackwardRun(steps, run.weights, {key[k] for k in run.constant}, updates)
 
 
 @dataclass(frozen=True)
-class Pulled:
-    sides: tuple[Pulls, Pulls]  # by our keys, but each in its own layout
+class BackwardRuns:
+    sides: tuple[BackwardRun, BackwardRun]  # by our keys, but each in its own layout
     cuts: Mapping[str, Cut]  # ours
 
 

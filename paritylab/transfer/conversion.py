@@ -8,12 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
-from paritylab.errors import ParityError, listing
-from paritylab.files import replacing
+from paritylab.core.errors import ParityError, listing
+from paritylab.core.files import replacing
 from paritylab.graph import Trace
-from paritylab.options import Options
-from paritylab.pipeline import Progress, judge
-from paritylab.recording import record_both
+from paritylab.inputs.options import Options
+from paritylab.pipeline.recording import record_both
+from paritylab.pipeline.stages import Progress, judge
 from paritylab.report.model import Report
 from paritylab.sides.base import Side
 from paritylab.sides.hosts import Host

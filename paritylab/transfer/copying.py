@@ -7,15 +7,16 @@ from typing import Any
 import numpy as np
 
 from paritylab.align.names import expand_map, named_values
-from paritylab.arrays import roundoff
-from paritylab.errors import ParityError
+from paritylab.core.arrays import roundoff
+from paritylab.core.errors import ParityError
+from paritylab.core.store import Store
 from paritylab.graph import Trace
-from paritylab.options import Options
-from paritylab.recording import Run, hosting, record_both
-from paritylab.resolving import parse_sides
-from paritylab.sides.hosts import Host
-from paritylab.sides.specs import Live, Setup
-from paritylab.store import Store
+from paritylab.inputs.options import Options
+from paritylab.pipeline.recording import hosting, record_both
+from paritylab.pipeline.resolving import parse_sides
+from paritylab.sides.base import Setup
+from paritylab.sides.hosts import Host, Run
+from paritylab.sides.specs import Live
 from paritylab.transfer.plan import Plan, Transfer
 from paritylab.transfer.survey import assign, has_parameters, survey
 

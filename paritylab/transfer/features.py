@@ -12,9 +12,9 @@ import numpy as np
 
 from paritylab.align.nodes import origin
 from paritylab.align.pairing import Alignment
-from paritylab.arrays import Array, Shape, sample
+from paritylab.core.arrays import Array, Shape, sample
+from paritylab.core.layouts import common_orders
 from paritylab.graph import Call, Trace
-from paritylab.layouts import common_orders
 from paritylab.ops import evaluate
 
 _CHANNEL, _MAKER = 1 << 28, 1 << 48  # the place values of a label's parts

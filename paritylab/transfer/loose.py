@@ -11,8 +11,9 @@ import numpy as np
 
 from paritylab.align.names import normalised
 from paritylab.align.views import views
-from paritylab.arrays import Array, Shape, Tensor, is_float
-from paritylab.graph import LEARNED, Call, Trace, Value
+from paritylab.core.arrays import Array, Shape, Tensor, is_float
+from paritylab.graph import Call, Trace, Value
+from paritylab.ops.kinds import LEARNED
 from paritylab.transfer.features import Features, likeness
 from paritylab.transfer.survey import Survey, constants
 

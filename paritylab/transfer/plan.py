@@ -8,8 +8,9 @@ import numpy as np
 
 from paritylab.align.fused import fused_order
 from paritylab.align.nodes import Node
-from paritylab.arrays import Array
-from paritylab.graph import LEARNED, Call, Op
+from paritylab.core.arrays import Array
+from paritylab.graph import Call, Op
+from paritylab.ops.kinds import LEARNED
 from paritylab.transfer.branches import align_by_structure
 from paritylab.transfer.features import Features
 from paritylab.transfer.loose import Loose, in_target_order, leftovers, pair_loose

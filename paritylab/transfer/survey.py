@@ -11,15 +11,15 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from paritylab.arrays import Array, Tensor, is_float, roundoff
+from paritylab.core.arrays import Array, Tensor, is_float, roundoff
+from paritylab.core.store import Store
 from paritylab.graph import Call, Trace
 from paritylab.registry import adapters
 from paritylab.sides.base import Feed, Profile, Side
-from paritylab.store import Store
+from paritylab.sides.parts import Weights, parts
 
 # Digits are spread over eight binades from 2**-13, where every float type is normal and a model
 # does not overflow.
@@ -33,9 +33,9 @@ def has_parameters(profile: Profile) -> bool:
     return profile.live and adapter is not None and adapter.has("weights")
 
 
-def weights_part(side: Side) -> Any:
+def weights_part(side: Side) -> Weights:
     """It imports the framework, so only the side's own process may ask for it."""
-    return adapters()[side.profile().framework].part("weights")
+    return parts(adapters()[side.profile().framework])["weights"]
 
 
 def assign(side: Side, parameters: Mapping[str, Tensor]) -> None:

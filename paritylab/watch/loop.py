@@ -11,9 +11,9 @@ from traceback import format_exc
 
 from rich.console import Console
 
-from paritylab.compare import compare
-from paritylab.errors import ParityError, first_line, listing
-from paritylab.options import Options
+from paritylab.api.modes import compare
+from paritylab.core.errors import ParityError, first_line, listing
+from paritylab.inputs.options import Options
 from paritylab.report.console import Line, line, write
 from paritylab.report.model import Coverage, Report
 from paritylab.sides.hosts import Host

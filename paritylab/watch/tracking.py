@@ -13,10 +13,11 @@ from pathlib import Path
 from types import CodeType
 from typing import Any
 
-from paritylab.errors import ParityError
+from paritylab.core.errors import ParityError
+from paritylab.core.sources import is_users
 from paritylab.registry import adapters
-from paritylab.sides.tenant import Tenant
-from paritylab.sources import is_users
+from paritylab.sides.loaded import LoadedSide
+from paritylab.sides.parts import parts
 
 Stamp = list[int] | None
 _SYSTEM = ("/dev/", "/proc/", "/sys/")
@@ -96,7 +97,7 @@ def _is_reloadable(name: str, file: object) -> bool:
 _tracker = cache(_Tracker)
 
 
-def start_afresh(journal: Path, tenant: Tenant) -> None:
+def start_afresh(journal: Path, loaded: LoadedSide) -> None:
     """Drop the user's modules and what they did to their framework, and keep a new journal."""
     tracker = _tracker()
     tracker.environment = dict(os.environ) if tracker.journal else None
@@ -106,18 +107,18 @@ def start_afresh(journal: Path, tenant: Tenant) -> None:
             del sys.modules[name]
     for adapter in adapters().values():
         if not sys.modules.keys().isdisjoint(adapter.modules) and adapter.has("reloading"):
-            adapter.part("reloading").reset()
+            parts(adapter)["reloading"].reset()
     importlib.invalidate_caches()
     linecache.clearcache()
     if gc.isenabled():
         gc.collect()
 
 
-def load(tenant: Tenant) -> bool:
+def load(loaded: LoadedSide) -> bool:
     """Whether it takes a new process: the side set anew what an import reads, such as a backend."""
     tracker = _tracker()
     try:
-        _ = tenant.side
+        _ = loaded.side
     except ParityError as error:
         if isinstance(missing := error.__cause__, ModuleNotFoundError) and missing.name:
             for folder in filter(is_users, sys.path):  # the cure may be a file yet to be written

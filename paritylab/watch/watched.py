@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from paritylab.graph import Trace
 from paritylab.sides.base import Feed, Side
 from paritylab.sides.hosts import Host
-from paritylab.sides.tenant import Tenant
+from paritylab.sides.loaded import LoadedSide
 from paritylab.watch.tracking import Stamp, load, read_journal, stamp, start_afresh
 
 T = TypeVar("T")
@@ -93,7 +93,7 @@ class Watched(Host):
         """Load the side again in the next round, whatever has changed."""
         self._altered = True
 
-    def start(self, task: Callable[[Tenant], T]) -> Future[T]:
+    def start(self, task: Callable[[LoadedSide], T]) -> Future[T]:
         return self._host.start(task)
 
     def swap(self, change: Callable[..., Side], /, *args: Any, **kwargs: Any) -> None:  # type: ignore[override]

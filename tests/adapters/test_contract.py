@@ -9,13 +9,13 @@ from typing import NamedTuple
 import numpy as np
 import pytest
 
-import adapters_models as models
 import paritylab
-from adapters_models import IMAGE, IMAGE_LAST, faults, record, torch_net, weights
 from paritylab.registry import adapter_for, adapters
 from paritylab.sides.base import Feed, Stop
 from paritylab.sides.specs import wrap
 from paritylab.tape import OUTPUT
+from shared_models import adapters as models
+from shared_models.adapters import IMAGE, IMAGE_LAST, faults, record, torch_net, weights
 
 
 class Port(NamedTuple):

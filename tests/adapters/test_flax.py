@@ -7,7 +7,8 @@ import torch
 from flax import nnx
 
 import paritylab
-from adapters_models import (
+from paritylab.core.errors import ParityError
+from shared_models.adapters import (
     IMAGE,
     IMAGE_LAST,
     assert_ops_reproduce,
@@ -20,7 +21,6 @@ from adapters_models import (
     torch_net,
     weights,
 )
-from paritylab.errors import ParityError
 
 X = normal(2, 3)
 

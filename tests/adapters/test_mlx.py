@@ -5,7 +5,10 @@ import pytest
 import torch
 
 import paritylab
-from adapters_models import (
+from paritylab.core.errors import ParityError
+from paritylab.sides.base import Feed
+from paritylab.sides.specs import wrap
+from shared_models.adapters import (
     IMAGE,
     IMAGE_LAST,
     assert_ops_reproduce,
@@ -17,9 +20,6 @@ from adapters_models import (
     torch_net,
     weights,
 )
-from paritylab.errors import ParityError
-from paritylab.sides.base import Feed
-from paritylab.sides.specs import wrap
 
 X = normal(2, 3)
 

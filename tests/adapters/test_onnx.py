@@ -7,7 +7,11 @@ from onnx.helper import make_graph, make_node
 from torch import nn
 
 import paritylab
-from adapters_models import (
+from paritylab.core.errors import ParityError
+from paritylab_adapters.onnx.resnet import build
+from paritylab_adapters.resnet.blueprint import describe
+from paritylab_adapters.resnet.injections import inject
+from shared_models.adapters import (
     IMAGE,
     assert_ops_reproduce,
     faults,
@@ -19,10 +23,6 @@ from adapters_models import (
     torch_net,
     weights,
 )
-from paritylab.errors import ParityError
-from paritylab_adapters.onnx.resnet import build
-from paritylab_adapters.resnet.blueprint import describe
-from paritylab_adapters.resnet.injections import inject
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 

@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from adapters_models import normal, record
-from paritylab.errors import ParityError
+from paritylab.core.errors import ParityError
 from paritylab.registry import adapters
 from paritylab_adapters.numpy.resnet import forward
 from paritylab_adapters.resnet.blueprint import describe
 from paritylab_adapters.resnet.injections import inject
+from shared_models.adapters import normal, record
 
 BUILT = [
     *(

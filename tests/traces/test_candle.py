@@ -10,7 +10,7 @@ from PIL import Image
 
 import paritylab
 from paritylab.graph import Op
-from paritylab.sides.specs import Setup
+from paritylab.sides.base import Setup
 from paritylab_adapters.candle.fixes import fix
 
 MANIFEST = Path(__file__).parents[2] / "examples" / "candle-resnet" / "Cargo.toml"

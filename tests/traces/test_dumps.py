@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import paritylab
-from traces_models import IMAGE, found, hooked, net, saved
+from shared_models.traces import IMAGE, found, hooked, net, saved
 
 EPS = {"blocks.1.bn1": 1e-3}
 FAULT = [("blocks.1.bn1", "norm-eps", True)]

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import paritylab
-from traces_models import IMAGE
+from shared_models.traces import IMAGE
 
 WRITES = """
 import os, sys

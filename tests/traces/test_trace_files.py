@@ -11,9 +11,9 @@ from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
 import paritylab
-from paritylab.sides.specs import Setup
+from paritylab.sides.base import Setup
 from paritylab.traces.reader import read_trace
-from traces_models import IMAGE, found, hooked, net
+from shared_models.traces import IMAGE, found, hooked, net
 
 EPS = {"blocks.1.bn1": 1e-3}
 

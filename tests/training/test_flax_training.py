@@ -6,7 +6,7 @@ from flax import linen, nnx
 from torch import nn, optim
 
 import paritylab
-from training_models import IMAGES, ROWS, Net, found, mlp
+from shared_models.training import IMAGES, ROWS, Net, found, mlp
 
 
 class LinenNet(linen.Module):

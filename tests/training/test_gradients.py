@@ -6,7 +6,17 @@ import torch
 from torch import nn
 
 import paritylab
-from training_models import IMAGES, ROWS, Apply, Net, custom, found, keras_mlp, keras_net, mlp
+from shared_models.training import (
+    IMAGES,
+    ROWS,
+    Apply,
+    Net,
+    custom,
+    found,
+    keras_mlp,
+    keras_net,
+    mlp,
+)
 
 
 def train(a, b, x=ROWS, **options):

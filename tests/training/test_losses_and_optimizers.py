@@ -8,9 +8,9 @@ from keras import losses, optimizers
 from torch import nn, optim
 
 import paritylab
+from paritylab.sides.parts.update_rules import Rule
 from paritylab.training.rule_fitting import Probe, recognise
-from paritylab.training.update_rules import Rule
-from training_models import ROWS, found, keras_mlp, mlp
+from shared_models.training import ROWS, found, keras_mlp, mlp
 
 
 def keras_entropy(logits, y):

@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 import paritylab
-from training_models import IMAGES, ROWS, Apply, Net, found, keras_net, mlp
+from shared_models.training import IMAGES, ROWS, Apply, Net, found, keras_net, mlp
 
 
 @pytest.mark.parametrize("momentum", [0.1, 0.99])

@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 import paritylab
-from training_models import IMAGES, ROWS, found, keras_mlp, mlp
+from shared_models.training import IMAGES, ROWS, found, keras_mlp, mlp
 
 REFERENCE = """
 import torch
-from training_models import Net
+from shared_models.training import Net
 
 loss = torch.nn.CrossEntropyLoss()
 
@@ -21,7 +21,7 @@ def optimizer(model):
 """
 PORT = """
 import keras
-from training_models import Net, keras_net
+from shared_models.training import Net, keras_net
 
 class Cut(keras.layers.Conv2D):
     def call(self, x):

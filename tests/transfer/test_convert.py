@@ -10,11 +10,11 @@ from typer.testing import CliRunner
 
 from paritylab import ParityError
 from paritylab.cli import app
-from paritylab.options import Options
-from paritylab.recording import hosting
-from paritylab.resolving import parse_sides
+from paritylab.inputs.options import Options
+from paritylab.pipeline.recording import hosting
+from paritylab.pipeline.resolving import parse_sides
 from paritylab.transfer.conversion import convert
-from transfer_models import chain, channels_last, floats, output, randomised, subclassed
+from shared_models.transfer import chain, channels_last, floats, output, randomised, subclassed
 
 X = floats(2, 3, 6, 6)
 

@@ -3,7 +3,14 @@ import pytest
 
 import paritylab
 from paritylab.transfer.copying import copy_weights
-from transfer_models import PAIRS, channels_last, output, randomised, unnamed_attention, weights_of
+from shared_models.transfer import (
+    PAIRS,
+    channels_last,
+    output,
+    randomised,
+    unnamed_attention,
+    weights_of,
+)
 
 
 @pytest.mark.parametrize("to_keras", [True, False], ids=["to keras", "to torch"])

@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn.utils.parametrizations import weight_norm
 
 import paritylab
-from transfer_models import Net, floats, randomised, vgg, weights_of
+from shared_models.transfer import Net, floats, randomised, vgg, weights_of
 
 X = floats(2, 4)
 

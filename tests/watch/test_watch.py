@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-from worker_helpers import diffing, eventually, model
+from shared_models.workers import diffing, eventually, model
 
 
 @contextmanager

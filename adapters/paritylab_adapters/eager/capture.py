@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from paritylab.arrays import is_float, leaves, map_leaves
-from paritylab.graph import Op, Source
+from paritylab.core.arrays import is_float, leaves, map_leaves
+from paritylab.core.sources import Source
+from paritylab.graph import Op
 from paritylab.tape import Tape
 from paritylab_adapters.eager.describe import Described, Describer, constants_as_weights
 

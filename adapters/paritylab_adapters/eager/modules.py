@@ -5,9 +5,8 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
-from paritylab.graph import Source
+from paritylab.core.sources import Source, defining_line
 from paritylab.registry import referenced
-from paritylab.sources import defining_line
 from paritylab_adapters.eager.capture import Capture
 from paritylab_adapters.eager.describe import Describer
 from paritylab_adapters.eager.patching import hooked_attribute

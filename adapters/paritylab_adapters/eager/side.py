@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from paritylab.arrays import Array, Shape, map_leaves
-from paritylab.layouts import layout_name
+from paritylab.core.arrays import Array, Shape, map_leaves
+from paritylab.core.layouts import layout_name
 from paritylab.sides.base import Feed, InputSpec, Profile
 from paritylab.tape import Tape
 

@@ -7,8 +7,7 @@ from typing import Any
 
 from flax import linen, nnx
 
-from paritylab.graph import Source
-from paritylab.sources import calling_line
+from paritylab.core.sources import Source, calling_line
 from paritylab_adapters.eager.capture import Capture
 from paritylab_adapters.eager.modules import modules_of, watching_modules
 from paritylab_adapters.eager.patching import hooked_attribute

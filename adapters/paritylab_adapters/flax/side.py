@@ -10,7 +10,7 @@ import jax
 from flax import linen, nnx
 from flax.traverse_util import flatten_dict
 
-from paritylab.errors import ParityError
+from paritylab.core.errors import ParityError
 from paritylab.sides.base import Feed, InputSpec, Profile, Side
 from paritylab.tape import Tape
 from paritylab_adapters.eager.side import arguments, guess_input, profile_of

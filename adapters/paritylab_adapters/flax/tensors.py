@@ -5,7 +5,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from paritylab.arrays import Array
+from paritylab.core.arrays import Array
 from paritylab.tape import Tensors
 
 

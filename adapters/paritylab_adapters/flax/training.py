@@ -13,12 +13,12 @@ import jax.numpy as jnp
 import numpy as np
 from flax import linen, nnx
 
-from paritylab.arrays import Array
-from paritylab.errors import ParityError
+from paritylab.core.arrays import Array
+from paritylab.core.errors import ParityError
 from paritylab.graph import Call, Trace, fingerprint
 from paritylab.sides.base import Feed, Profile
+from paritylab.sides.parts.training import TrainingSide, Weight
 from paritylab.tape import Tape
-from paritylab.training.side import TrainingSide, Weight
 from paritylab_adapters.eager.patching import hooked_body
 from paritylab_adapters.eager.side import arguments
 from paritylab_adapters.flax.modules import nnx_modules, untouched
@@ -171,7 +171,7 @@ class Trainer(TrainingSide):
 
     def _bernoulli(self, _: Any, key: Any, p: Any = 0.5, shape: Any = None, **__: Any) -> Any:
         shape = np.shape(p) if shape is None else shape
-        self.dice.mask(1 - float(np.mean(p)), math.prod(shape))
+        self.randomness.mask(1 - float(np.mean(p)), math.prod(shape))
         return jnp.ones(shape, bool)
 
     def _normal(self, _: Any, key: Any, shape: Any = (), dtype: Any = None) -> Any:
@@ -186,4 +186,4 @@ class Trainer(TrainingSide):
         minval: Any = 0.0,
         maxval: Any = 1.0,
     ) -> Any:
-        return jnp.asarray(minval + (maxval - minval) * self.dice.uniform(shape), dtype)
+        return jnp.asarray(minval + (maxval - minval) * self.randomness.uniform(shape), dtype)

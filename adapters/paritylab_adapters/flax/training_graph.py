@@ -15,9 +15,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax._src import core
 
-from paritylab.arrays import Array
+from paritylab.core.arrays import Array
+from paritylab.sides.parts.training import Gradients, Graph
 from paritylab.tape import Tensors
-from paritylab.training.side import Gradients, Graph
 from paritylab_adapters.eager.patching import Hook, hooked_attribute
 
 Origin = tuple[str | int, str | int]
@@ -130,7 +130,7 @@ class JaxGraph(Graph):
         self.operations.append(_Operation(again, given, origins))
         return result
 
-    def pull(self, key: str, gradient: Array) -> Gradients:
+    def pullback(self, key: str, gradient: Array) -> Gradients:
         if (end := self.ends[key]) is None or key in self.hidden:
             return {}, {}
         needed = [end]

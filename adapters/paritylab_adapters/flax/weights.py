@@ -9,7 +9,7 @@ import numpy as np
 from flax import linen, nnx, serialization
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from paritylab.arrays import Array, is_float
+from paritylab.core.arrays import Array, is_float
 from paritylab_adapters.flax.modules import nnx_modules
 from paritylab_adapters.flax.side import FlaxSide
 from paritylab_adapters.flax.tensors import to_jax

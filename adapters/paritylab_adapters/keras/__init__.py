@@ -1,5 +1,7 @@
 """Keras 3, on any of its backends."""
 
+from typing import TYPE_CHECKING
+
 from paritylab.registry import Adapter
 
 ADAPTER = Adapter(
@@ -10,3 +12,29 @@ ADAPTER = Adapter(
     suffixes=(".keras", ".h5"),
     layer_class="keras:Operation",
 )
+
+if TYPE_CHECKING:
+    from paritylab.sides.parts import Parts
+    from paritylab_adapters.keras import (
+        fixes,
+        loading,
+        optimizer_names,
+        reloading,
+        resnet,
+        side,
+        startup,
+        training,
+        weights,
+    )
+
+    PARTS = Parts(
+        side=side,
+        loading=loading,
+        fixes=fixes,
+        weights=weights,
+        resnet=resnet,
+        startup=startup,
+        reloading=reloading,
+        training=training,
+        optimizer_names=optimizer_names,
+    )

@@ -15,9 +15,9 @@ import keras
 from keras.src.backend.common.global_state import get_global_attribute
 from keras.src.ops.symbolic_arguments import SymbolicArguments
 
-from paritylab.arrays import Array, Shape, leaves
+from paritylab.core.arrays import Array, Shape, leaves
+from paritylab.core.sources import defining_line, naming_lines
 from paritylab.graph import Op
-from paritylab.sources import defining_line, naming_lines
 from paritylab.tape import Tape, Tensors
 from paritylab_adapters.eager.patching import swapped
 from paritylab_adapters.keras.describe.recurrent import is_recurrent

@@ -4,9 +4,8 @@ from pathlib import Path
 
 import keras
 
-from paritylab.errors import ParityError, first_line
-from paritylab.sides.base import Side
-from paritylab.sides.specs import Setup
+from paritylab.core.errors import ParityError, first_line
+from paritylab.sides.base import Setup, Side
 from paritylab_adapters.keras.side import KerasSide
 
 

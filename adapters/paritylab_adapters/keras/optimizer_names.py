@@ -1,6 +1,6 @@
 """How to write an update rule in Keras. This loads without the framework."""
 
-from paritylab.training.update_rules import Rule
+from paritylab.sides.parts.update_rules import Rule
 
 
 def spelling(wanted: Rule) -> tuple[str, dict[str, str]]:

@@ -5,9 +5,9 @@ from typing import Any
 import keras
 import numpy as np
 
-from paritylab.arrays import Array
-from paritylab.errors import ParityError
-from paritylab.training.update_rules import Rule
+from paritylab.core.arrays import Array
+from paritylab.core.errors import ParityError
+from paritylab.sides.parts.update_rules import Rule
 from paritylab_adapters.keras.describe.table import read
 
 

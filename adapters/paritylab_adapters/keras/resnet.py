@@ -6,7 +6,7 @@ import keras
 import numpy as np
 from keras import layers
 
-from paritylab.errors import ParityError
+from paritylab.core.errors import ParityError
 from paritylab.graph import Op
 from paritylab_adapters.keras.side import KerasSide
 from paritylab_adapters.resnet.blueprint import Blueprint, Layer, input_spec, trace_through

@@ -9,8 +9,8 @@ from typing import Any
 
 import keras
 
-from paritylab.arrays import Array, is_float, leaves, map_leaves
-from paritylab.layouts import layout_name
+from paritylab.core.arrays import Array, is_float, leaves, map_leaves
+from paritylab.core.layouts import layout_name
 from paritylab.registry import referenced
 from paritylab.sides.base import Feed, InputSpec, Profile, Side
 from paritylab.tape import Tape

@@ -6,7 +6,7 @@ import keras
 import numpy as np
 from keras.src.backend.common.masking import get_keras_mask, set_keras_mask
 
-from paritylab.arrays import Array
+from paritylab.core.arrays import Array
 from paritylab.tape import Tensors
 
 

@@ -10,11 +10,11 @@ from typing import Any
 import keras
 from keras.src import backend
 
-from paritylab.arrays import Array, is_float
+from paritylab.core.arrays import Array, is_float
 from paritylab.sides.base import Feed
+from paritylab.sides.parts.training import TrainingSide, Weight
+from paritylab.sides.parts.update_rules import Rule
 from paritylab.tape import Tape
-from paritylab.training.side import TrainingSide, Weight
-from paritylab.training.update_rules import Rule
 from paritylab_adapters.eager.patching import swapped
 from paritylab_adapters.keras import optimizers
 from paritylab_adapters.keras.describe.table import read
@@ -85,7 +85,7 @@ class Trainer(TrainingSide):
 
     def _dropout(self, inputs: Any, rate: float, noise_shape: Any = None, seed: Any = None) -> Any:
         sizes = zip(noise_shape or inputs.shape, inputs.shape)
-        return inputs * self.dice.mask(rate, math.prod(int(n or full) for n, full in sizes))
+        return inputs * self.randomness.mask(rate, math.prod(int(n or full) for n, full in sizes))
 
     def _normal(
         self, shape: Any, mean: Any = 0.0, stddev: Any = 1.0, dtype: Any = None, seed: Any = None
@@ -95,5 +95,5 @@ class Trainer(TrainingSide):
     def _uniform(
         self, shape: Any, minval: Any = 0.0, maxval: Any = 1.0, dtype: Any = None, seed: Any = None
     ) -> Any:
-        share = self.dice.uniform(tuple(map(int, shape)))
+        share = self.randomness.uniform(tuple(map(int, shape)))
         return minval + (maxval - minval) * keras.ops.convert_to_tensor(share, dtype or "float32")

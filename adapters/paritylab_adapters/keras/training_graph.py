@@ -7,9 +7,9 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.eager.imperative_grad import imperative_grad
 
-from paritylab.arrays import Array
+from paritylab.core.arrays import Array
+from paritylab.sides.parts.training import Gradients, Graph
 from paritylab.tape import Tensors
-from paritylab.training.side import Gradients, Graph
 
 
 def _read(gradient: Any) -> Array:
@@ -33,7 +33,7 @@ class TensorFlowGraph(Graph):
         self.tape.watch(self.starts[key])
         return self.starts[key]
 
-    def pull(self, key: str, gradient: Array) -> Gradients:
+    def pullback(self, key: str, gradient: Array) -> Gradients:
         end = self.ends[key]
         seed = tf.cast(tf.convert_to_tensor(gradient), end.dtype)
         sources = [*self.starts.values(), *self.weights.values()]

@@ -9,8 +9,8 @@ from typing import Any
 import keras
 import numpy as np
 
-from paritylab.arrays import Array, is_float
-from paritylab.errors import ParityError
+from paritylab.core.arrays import Array, is_float
+from paritylab.core.errors import ParityError
 from paritylab_adapters.keras.describe import table
 from paritylab_adapters.keras.side import KerasSide
 

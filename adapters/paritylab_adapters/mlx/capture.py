@@ -14,7 +14,7 @@ import mlx.core as mx
 import numpy as np
 from mlx import nn
 
-from paritylab.arrays import map_leaves
+from paritylab.core.arrays import map_leaves
 from paritylab.tape import Tape
 from paritylab_adapters.eager.capture import Capture
 from paritylab_adapters.eager.patching import Hook, hooked_attribute, hooked_body

@@ -6,7 +6,7 @@ from typing import Any
 import mlx.core as mx
 from mlx import nn
 
-from paritylab.errors import ParityError
+from paritylab.core.errors import ParityError
 from paritylab.registry import referenced
 from paritylab.sides.base import Feed, InputSpec, Profile, Side
 from paritylab.tape import Tape

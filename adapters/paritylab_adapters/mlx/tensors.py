@@ -5,7 +5,7 @@ from typing import Any
 import mlx.core as mx
 import numpy as np
 
-from paritylab.arrays import Array, dtype_named
+from paritylab.core.arrays import Array, dtype_named
 from paritylab.tape import Tensors
 
 # Taken before any hook is set, since `paritylab.mark` reads and replaces in the middle of a run.

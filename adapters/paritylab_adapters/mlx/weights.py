@@ -7,7 +7,7 @@ from typing import Any
 import mlx.core as mx
 from mlx.utils import tree_flatten
 
-from paritylab.arrays import Array
+from paritylab.core.arrays import Array
 from paritylab_adapters.mlx.side import TENSORS, MlxSide
 
 SUFFIX = ".safetensors"

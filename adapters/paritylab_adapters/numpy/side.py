@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from paritylab.arrays import map_leaves
+from paritylab.core.arrays import map_leaves
 from paritylab.sides.base import Feed, InputSpec, Profile, Side
 from paritylab.tape import Tape, Tensors
 

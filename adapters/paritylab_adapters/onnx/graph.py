@@ -8,8 +8,8 @@ from typing import Any
 from onnx import external_data_helper as external
 from onnx import helper, numpy_helper
 
-from paritylab.arrays import is_float
-from paritylab.errors import ParityError
+from paritylab.core.arrays import is_float
+from paritylab.core.errors import ParityError
 from paritylab_adapters.onnx.runtime import NodeRunner
 
 _SHAPE_ONLY = ("Shape", "Size")

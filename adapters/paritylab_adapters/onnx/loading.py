@@ -6,8 +6,8 @@ from typing import Any
 import onnx
 from onnx import external_data_helper as external
 
-from paritylab.errors import ParityError
-from paritylab.sides.specs import Setup
+from paritylab.core.errors import ParityError
+from paritylab.sides.base import Setup
 from paritylab_adapters.onnx.graph import external_tensors
 from paritylab_adapters.onnx.side import OnnxSide
 

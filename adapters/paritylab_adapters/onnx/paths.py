@@ -4,8 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from paritylab.graph import Source
-from paritylab.sources import is_users
+from paritylab.core.sources import Source, is_users
 
 SCOPES = "pkg.torch.onnx.name_scopes"
 _CLASSES = "pkg.torch.onnx.class_hierarchy"

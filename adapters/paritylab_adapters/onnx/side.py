@@ -9,9 +9,9 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from paritylab.arrays import Array, leaves
-from paritylab.errors import ParityError, listing
-from paritylab.layouts import layout_name
+from paritylab.core.arrays import Array, leaves
+from paritylab.core.errors import ParityError, listing
+from paritylab.core.layouts import layout_name
 from paritylab.sides.base import Feed, InputSpec, Profile, Side
 from paritylab.tape import OUTPUT, Tape, Tensors
 from paritylab_adapters.onnx.graph import Graph
@@ -42,7 +42,7 @@ class OnnxSide(Side):
 
     def profile(self) -> Profile:
         specs = (self.first_input,) if self.first_input else map(self._spec, self.graph.inputs)
-        return Profile("onnx", tuple(specs), sees_every_op=True, ships_optimised=True)
+        return Profile("onnx", tuple(specs), sees_every_op=True, runs_optimised=True)
 
     def versions(self) -> dict[str, str]:
         return {**super().versions(), "onnxruntime": onnxruntime.__version__}
@@ -51,7 +51,7 @@ class OnnxSide(Side):
         inputs = {name: tape.input(name, array) for name, array in self._inputs(feed).items()}
         tape.outputs(Run(self.graph, self.steps, tape)(inputs))
 
-    def shipped(self, feed: Feed) -> dict[str, Array]:
+    def run_optimised(self, feed: Feed) -> dict[str, Array]:
         """The outputs of the untouched model, with ONNX Runtime's optimisations on."""
         try:
             whole = session(str(self.file) if self.file else self.model.SerializeToString())

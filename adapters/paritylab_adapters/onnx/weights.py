@@ -5,8 +5,8 @@ from pathlib import Path
 
 from onnx import numpy_helper
 
-from paritylab.arrays import Array, is_float
-from paritylab.errors import ParityError
+from paritylab.core.arrays import Array, is_float
+from paritylab.core.errors import ParityError
 from paritylab_adapters.onnx.loading import read_model
 from paritylab_adapters.onnx.side import OnnxSide
 

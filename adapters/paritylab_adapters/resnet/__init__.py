@@ -6,8 +6,8 @@ import runpy
 from importlib.util import find_spec
 from pathlib import Path
 
-from paritylab.sides.specs import Setup
-from paritylab.store import Store
+from paritylab.core.store import Store
+from paritylab.sides.base import Setup
 from paritylab_adapters.resnet.blueprint import DEPTHS, Blueprint, describe, input_spec
 from paritylab_adapters.resnet.injections import inject
 from paritylab_adapters.resnet.weights import download, load_weights, seeded_weights

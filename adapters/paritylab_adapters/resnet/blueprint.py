@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from paritylab.arrays import Tensor
+from paritylab.core.arrays import Tensor
 from paritylab.graph import Op
 from paritylab.sides.base import InputSpec
 

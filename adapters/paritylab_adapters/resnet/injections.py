@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
-from paritylab.errors import ParityError, suggest
+from paritylab.core.errors import ParityError, suggest
 from paritylab.graph import Op
 from paritylab_adapters.resnet.blueprint import Block, Blueprint, Layer
 from paritylab_adapters.resnet.mistakes import MISTAKES

@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from paritylab.core.array_files import IMAGENET_DEVIATION, IMAGENET_MEAN
 from paritylab.graph import Op
-from paritylab.inputs.files import IMAGENET_DEVIATION, IMAGENET_MEAN
 from paritylab.ops.activations import FUNCTIONS
 from paritylab_adapters.resnet.blueprint import Layer
 

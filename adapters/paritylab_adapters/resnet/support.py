@@ -1,6 +1,6 @@
 """What an adapter with one plain layer for each kind of op can build."""
 
-from paritylab.errors import ParityError
+from paritylab.core.errors import ParityError
 from paritylab.graph import Op
 from paritylab_adapters.resnet.blueprint import Blueprint, describe
 

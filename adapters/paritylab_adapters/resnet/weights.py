@@ -6,12 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from paritylab.arrays import Array
-from paritylab.errors import ParityError, first_line, listing
-from paritylab.files import readable
-from paritylab.inputs.files import holds_arrays, read_arrays
+from paritylab.core.array_files import holds_arrays, read_arrays
+from paritylab.core.arrays import Array
+from paritylab.core.errors import ParityError, first_line, listing
+from paritylab.core.files import readable
 from paritylab.ops import evaluate
 from paritylab.registry import adapters
+from paritylab.sides.parts import parts
 from paritylab_adapters.resnet.blueprint import KEYS, Blueprint, Layer, describe, trace_through
 
 
@@ -64,7 +65,7 @@ def load_weights(source: str, model: str, classes: int | None) -> dict[str, Arra
         found = read_arrays(path)
     else:
         adapters()["torch"].check_installed()
-        found = adapters()["torch"].part("checkpoints").read_checkpoint(path)
+        found = parts(adapters()["torch"])["checkpoints"].read_checkpoint(path)
     found = {
         key.removeprefix("module.").removeprefix("_orig_mod."): array
         for key, array in found.items()

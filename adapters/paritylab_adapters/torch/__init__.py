@@ -1,5 +1,7 @@
 """PyTorch."""
 
+from typing import TYPE_CHECKING
+
 from paritylab.registry import Adapter
 
 ADAPTER = Adapter(
@@ -10,3 +12,33 @@ ADAPTER = Adapter(
     prefixes={"timm": "timm", "hf": "transformers"},
     layer_class="torch.nn:Module",
 )
+
+if TYPE_CHECKING:
+    from paritylab.sides.parts import Parts
+    from paritylab_adapters.torch import (
+        checkpoints,
+        decoding,
+        fixes,
+        loading,
+        optimizer_names,
+        reloading,
+        resnet,
+        side,
+        startup,
+        training,
+        weights,
+    )
+
+    PARTS = Parts(
+        side=side,
+        loading=loading,
+        fixes=fixes,
+        weights=weights,
+        resnet=resnet,
+        startup=startup,
+        reloading=reloading,
+        checkpoints=checkpoints,
+        decoding=decoding,
+        training=training,
+        optimizer_names=optimizer_names,
+    )

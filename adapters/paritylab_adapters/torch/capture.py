@@ -11,9 +11,10 @@ import torch
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 from torch.overrides import TorchFunctionMode
 
-from paritylab.arrays import Array, leaves, map_leaves
-from paritylab.graph import LEARNED, Op, Source
-from paritylab.sources import defining_line
+from paritylab.core.arrays import Array, leaves, map_leaves
+from paritylab.core.sources import Source, defining_line
+from paritylab.graph import Op
+from paritylab.ops.kinds import LEARNED
 from paritylab.tape import Tape
 from paritylab_adapters.eager.describe import constants_as_weights
 from paritylab_adapters.torch.describe.table import DESCRIBERS, weights

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import torch
 
-from paritylab.arrays import Array
-from paritylab.errors import ParityError
+from paritylab.core.arrays import Array
+from paritylab.core.errors import ParityError
 from paritylab_adapters.torch.reading import to_numpy
 
 

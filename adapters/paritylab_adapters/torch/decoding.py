@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from paritylab.decoding.decoder import Convention
 from paritylab.sides.base import Side
+from paritylab.sides.parts.decoding import Convention
 
 _CACHES = ("past_key_values", "cache")  # the name depends on the release
 

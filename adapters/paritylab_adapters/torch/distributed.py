@@ -19,7 +19,7 @@ from torch.distributed.tensor import DTensor
 from torch.distributed.tensor._utils import compute_local_shape_and_global_offset
 from torch.nn.parallel import DistributedDataParallel
 
-from paritylab.arrays import Array
+from paritylab.core.arrays import Array
 from paritylab.graph import Op, Trace, fingerprint
 from paritylab.sides.base import Feed, Profile
 from paritylab.tape import Tape

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from paritylab.diagnose.fitting import number
+from paritylab.core.errors import number
 from paritylab.graph import Op
 from paritylab_adapters.fixing import (
     SLIDING,

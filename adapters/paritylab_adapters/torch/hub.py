@@ -9,7 +9,7 @@ import numpy as np
 import transformers
 from PIL import Image, ImageOps
 
-from paritylab.errors import ParityError, first_line
+from paritylab.core.errors import ParityError, first_line
 from paritylab.sides.base import Feed, InputSpec, Profile
 from paritylab_adapters.eager.side import parameters_of
 from paritylab_adapters.torch.side import TorchSide

@@ -1,8 +1,7 @@
 """Published models: `timm:NAME` and `hf:ID`."""
 
-from paritylab.errors import ParityError, suggest
-from paritylab.sides.base import Side
-from paritylab.sides.specs import Setup
+from paritylab.core.errors import ParityError, suggest
+from paritylab.sides.base import Setup, Side
 from paritylab_adapters.torch.side import TorchSide
 
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from paritylab.arrays import Array
-from paritylab.errors import ParityError
-from paritylab.training.update_rules import Rule
+from paritylab.core.arrays import Array
+from paritylab.core.errors import ParityError
+from paritylab.sides.parts.update_rules import Rule
 
 
 def groups(optimizer: Any, model: Any) -> dict[str, int]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from paritylab.arrays import Array, dtype_named
+from paritylab.core.arrays import Array, dtype_named
 
 
 def to_torch(array: Array) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from paritylab.arrays import Array, Resident, Shape, dtype_named
+from paritylab.core.arrays import Array, Resident, Shape, dtype_named
 from paritylab_adapters.torch.reading import to_numpy
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 import torchvision
 
-from paritylab.errors import ParityError
+from paritylab.core.errors import ParityError
 from paritylab_adapters.resnet.blueprint import Blueprint, input_spec
 from paritylab_adapters.torch.side import TorchSide
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 
-from paritylab.arrays import Array
-from paritylab.errors import ParityError, first_line
-from paritylab.layouts import layout_name
+from paritylab.core.arrays import Array
+from paritylab.core.errors import ParityError, first_line
+from paritylab.core.layouts import layout_name
 from paritylab.registry import referenced
 from paritylab.sides.base import Feed, InputSpec, Profile, Side
 from paritylab.tape import Tape

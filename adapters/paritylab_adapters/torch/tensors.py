@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from paritylab.arrays import Array, Shape
+from paritylab.core.arrays import Array, Shape
 from paritylab.tape import Tensors
 from paritylab_adapters.torch.reading import to_numpy, to_torch
 from paritylab_adapters.torch.resident import OnDevice

@@ -8,12 +8,12 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from paritylab.arrays import Array
+from paritylab.core.arrays import Array
 from paritylab.sides.base import Feed
+from paritylab.sides.parts.randomness import FixedRandomness
+from paritylab.sides.parts.training import TrainingSide, Weight
+from paritylab.sides.parts.update_rules import Rule
 from paritylab.tape import Tape
-from paritylab.training.dice import Dice
-from paritylab.training.side import TrainingSide, Weight
-from paritylab.training.update_rules import Rule
 from paritylab_adapters.torch import optimizers
 from paritylab_adapters.torch.reading import to_torch
 from paritylab_adapters.torch.side import declare_outputs
@@ -35,7 +35,7 @@ class Trainer(TrainingSide):
             yield
 
     def forward(self, feed: Feed, tape: Tape) -> None:
-        with _Loaded(self.dice):
+        with _Loaded(self.randomness):
             result = self.side.forward(feed, tape)
         declare_outputs(tape, result)
 
@@ -76,11 +76,11 @@ def _two(args: Any, kwargs: Any, first: str, second: str) -> list[Any]:
 
 
 class _Loaded(TorchFunctionMode):
-    """Answers torch's random functions from the dice."""
+    """Answers torch's random functions from the randomness."""
 
-    def __init__(self, dice: Dice) -> None:
+    def __init__(self, randomness: FixedRandomness) -> None:
         super().__init__()
-        self.dice = dice
+        self.randomness = randomness
 
     def __torch_function__(self, func: Any, _: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = getattr(func, "__name__", ""), kwargs or {}
@@ -91,10 +91,10 @@ class _Loaded(TorchFunctionMode):
             args = (*args[:4], 0.0, *args[5:]) if len(args) > 4 else args
             result = func(*args, **{k: v for k, v in kwargs.items() if k != "dropout_p"})
             size = math.prod(result.shape[:-1]) * args[1].shape[-2] if args[1:] else 0
-            return result * self.dice.mask(rate, size) if rate else result
+            return result * self.randomness.mask(rate, size) if rate else result
         if name in ("bernoulli", "bernoulli_"):
             chance = args[1] if len(args) > 1 else kwargs.get("p", 0.5 if "_" in name else args[0])
-            self.dice.mask(
+            self.randomness.mask(
                 1 - float(torch.as_tensor(chance).detach().double().mean()), args[0].numel()
             )
             return func(*args, **kwargs).fill_(1)
@@ -102,7 +102,7 @@ class _Loaded(TorchFunctionMode):
         if name in ("rand", "rand_like", "uniform_"):
             low, high = _two(args[1:] if name == "uniform_" else (), kwargs, "from", "to")
             return result.copy_(
-                low + (high - low) * to_torch(self.dice.uniform(tuple(result.shape)))
+                low + (high - low) * to_torch(self.randomness.uniform(tuple(result.shape)))
             )
         if name in ("randn", "randn_like"):
             return result.fill_(1)
@@ -123,7 +123,7 @@ class _Loaded(TorchFunctionMode):
         if not (training and train and p):
             return input
         by_channel = name.startswith("feature") or name.endswith("d")
-        scale = self.dice.mask(p, math.prod(input.shape[:2] if by_channel else input.shape))
+        scale = self.randomness.mask(p, math.prod(input.shape[:2] if by_channel else input.shape))
         if "alpha" in name:
             return (input + _SELU * p) * math.sqrt(scale / (1 + p * _SELU**2))
         return input.mul_(scale) if inplace or name.endswith("_") else input * scale

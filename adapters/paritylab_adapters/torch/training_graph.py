@@ -14,9 +14,9 @@ import torch
 from torch.autograd.graph import GradientEdge
 from torch.overrides import TorchFunctionMode
 
-from paritylab.arrays import Array
+from paritylab.core.arrays import Array
+from paritylab.sides.parts.training import Gradients, Graph
 from paritylab.tape import OUTPUT
-from paritylab.training.side import Gradients, Graph
 from paritylab_adapters.torch.reading import to_torch
 from paritylab_adapters.torch.tensors import TorchTensors
 
@@ -69,7 +69,7 @@ class TorchGraph(Graph, TorchFunctionMode):
     def takes_gradient(self, key: str) -> bool:
         return key in self.edges
 
-    def pull(self, key: str, gradient: Array) -> Gradients:
+    def pullback(self, key: str, gradient: Array) -> Gradients:
         if key not in self.edges:
             return {}, {}
         end, like = self.edges[key]

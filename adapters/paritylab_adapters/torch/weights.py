@@ -7,7 +7,7 @@ from typing import Any
 import safetensors.torch
 import torch
 
-from paritylab.arrays import Array
+from paritylab.core.arrays import Array
 from paritylab_adapters.torch.reading import to_torch
 from paritylab_adapters.torch.side import TENSORS, TorchSide
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from paritylab.arrays import Array
+from paritylab.core.arrays import Array
 from paritylab.ops.activations import softmax
 
 _ROWS_AT_ONCE = 256  # keeps the scores of a long sequence small

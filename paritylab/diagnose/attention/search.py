@@ -9,10 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from paritylab.arrays import Array
+from paritylab.budgets.budget import HALF, Budget
+from paritylab.core.arrays import Array
+from paritylab.core.gaps import measure
 from paritylab.diagnose.attention.forms import Form, Projections, attend
-from paritylab.judge.budget import HALF, Budget, jitter
-from paritylab.judge.measure import measure
+from paritylab.replay.jitter import jitter
 
 _SAMPLED_ROWS = 16  # guesses are tried on a few queries, and only the proof on all
 _STARTS = 4

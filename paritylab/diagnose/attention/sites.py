@@ -9,13 +9,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from paritylab.align.nodes import origin, weight_size
-from paritylab.arrays import Array
-from paritylab.diagnose.steps import downstream
-from paritylab.graph import LEARNED, Call, Trace
+from paritylab.align.nodes import origin
+from paritylab.core.arrays import Array
+from paritylab.graph import Call, Trace, weight_size
+from paritylab.ops.kinds import LEARNED
+from paritylab.replay.steps import downstream
 
 _DEEPEST_HEAD = 512
-_MIXING = ("attention", "matmul", "opaque", "softmax")
+_MAY_ATTEND = ("attention", "matmul", "opaque", "softmax")
 
 
 @dataclass(frozen=True)
@@ -98,7 +99,7 @@ def find_sites(trace: Trace) -> Iterator[Site]:
         before = {k for key in norms for c in trace.segment(key, projected) for k in c.outputs}
         between = downstream(calls, entries) - entries - before
         tables = {k for c in calls if c.op.kind != "input" for k in c.outputs} - learned
-        if any(trace.producer[key].op.kind in _MIXING for key in between):
+        if any(trace.producer[key].op.kind in _MAY_ATTEND for key in between):
             yield Site(
                 projections, (*results, *norms), output, context, frozenset(between | tables)
             )
@@ -106,7 +107,7 @@ def find_sites(trace: Trace) -> Iterator[Site]:
 
 def last_mixing(trace: Trace, key: str) -> Call:
     """The call that last mixed positions on the way to a value: where the attention is written."""
-    while (call := trace.producer[key]).op.kind not in _MIXING and call.inputs:
+    while (call := trace.producer[key]).op.kind not in _MAY_ATTEND and call.inputs:
         key = call.inputs[0]
     return call
 

@@ -5,7 +5,6 @@ Their order settles which is named when several fit: the more specific mistake c
 
 from collections.abc import Callable, Iterator
 
-from paritylab.diagnose.case import Case, Guess
 from paritylab.diagnose.causes.activations import activation
 from paritylab.diagnose.causes.axes import axis
 from paritylab.diagnose.causes.biases import bias
@@ -23,6 +22,7 @@ from paritylab.diagnose.causes.skips import residual
 from paritylab.diagnose.causes.weight_layouts import weight_layout
 from paritylab.diagnose.causes.weight_orders import weight_order
 from paritylab.diagnose.causes.windows import ceil_mode, dilation, padding, stride
+from paritylab.judge.case import Case, Guess
 
 Cause = Callable[[Case], Iterator[Guess]]
 

@@ -5,13 +5,14 @@ from functools import partial
 
 import numpy as np
 
-from paritylab.arrays import is_float, sample
-from paritylab.diagnose.case import Case, Guess
-from paritylab.diagnose.fitting import fit, number
-from paritylab.diagnose.steps import NOTHING, Step, inserted, maker, starts
+from paritylab.core.arrays import is_float, sample
+from paritylab.core.errors import number
+from paritylab.core.gaps import measure
+from paritylab.diagnose.fitting import fit
 from paritylab.graph import Call, Op
-from paritylab.judge.measure import measure
+from paritylab.judge.case import Case, Guess
 from paritylab.ops import evaluate
+from paritylab.replay.steps import NOTHING, Step, inserted, maker, starts
 
 _USUAL = (
     *("relu", "relu6", "gelu", "gelu_tanh", "gelu_quick", "silu", "sigmoid", "tanh", "elu"),

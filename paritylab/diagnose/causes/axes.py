@@ -8,11 +8,11 @@ from functools import partial
 
 import numpy as np
 
-from paritylab.arrays import Shape
-from paritylab.diagnose.case import Case, Guess
-from paritylab.diagnose.steps import inserted
+from paritylab.core.arrays import Shape
+from paritylab.core.layouts import AXIS_NAMES
 from paritylab.graph import Call, Op
-from paritylab.layouts import AXIS_NAMES
+from paritylab.judge.case import Case, Guess
+from paritylab.replay.steps import inserted
 
 _LETTERS = {**AXIS_NAMES, "C": "channels"}
 

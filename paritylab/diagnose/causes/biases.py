@@ -4,12 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from paritylab.arrays import Array, rows
-from paritylab.diagnose.case import Case, Guess
+from paritylab.core.arrays import Array, rows
 from paritylab.diagnose.causes.stored import Weights, their_weights, weights_of
 from paritylab.diagnose.fitting import EVIDENCE, widespread
-from paritylab.diagnose.steps import NOTHING, PRODUCTS
 from paritylab.graph import Call
+from paritylab.judge.case import Case, Guess
+from paritylab.ops.kinds import LINEAR
+from paritylab.replay.steps import NOTHING
 
 _ROLES = ("bias", "recurrent_bias")
 _CLAUSES = {
@@ -54,7 +55,7 @@ def _mistakes(call: Call, ours: Weights) -> Iterator[tuple[Weights, tuple[str, s
 
 
 def bias(case: Case) -> Iterator[Guess]:
-    for call in case.calls(*PRODUCTS, "norm", "rnn"):
+    for call in case.calls(*LINEAR, "norm", "rnn"):
         ours, declared = _biases(weights_of(call.op)), their_weights(case, call)
         theirs = _biases(declared or {})
         if (
@@ -102,7 +103,7 @@ def _added_apart(case: Case) -> Iterator[Guess]:
         if operand is None or call.op.settings["function"] != "add":
             continue
         vector = np.asarray(operand, np.float64).squeeze()
-        if layer.op.kind in PRODUCTS and vector.ndim == 1 and widespread(vector, 0.0):
+        if layer.op.kind in LINEAR and vector.ndim == 1 and widespread(vector, 0.0):
             own = _biases(weights_of(layer.op)).get("bias")
             twice = own is not None and case.alike(own, vector)
             values = ("twice", "once") if twice else ("present", "none")

@@ -3,11 +3,12 @@
 from collections.abc import Iterator
 from functools import partial
 
-from paritylab.diagnose.case import Case, Guess
+from paritylab.core.errors import number
 from paritylab.diagnose.causes.windows import may_pad_unseen, padding_of
-from paritylab.diagnose.fitting import fit, number
-from paritylab.diagnose.steps import Step
+from paritylab.diagnose.fitting import fit
 from paritylab.graph import Call, Op
+from paritylab.judge.case import Case, Guess
+from paritylab.replay.steps import Step
 
 _MODES = ("reflect", "edge", "symmetric", "wrap")
 _WORDS = {"reflect": "a reflection", "edge": "its edge", "symmetric": "a mirror", "wrap": "a wrap"}

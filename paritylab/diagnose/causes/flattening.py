@@ -7,11 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from paritylab.arrays import Shape
-from paritylab.diagnose.case import Case, Guess
+from paritylab.core.arrays import Shape
 from paritylab.diagnose.causes.stored import their_weights
-from paritylab.diagnose.steps import inserted
 from paritylab.graph import Call, Op
+from paritylab.judge.case import Case, Guess
+from paritylab.replay.steps import inserted
 
 _PERMUTE = "Permute this layer's input weights in B to the order in which B flattens."
 

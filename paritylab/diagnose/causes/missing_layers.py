@@ -5,13 +5,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from paritylab.arrays import is_float, rows
-from paritylab.diagnose import steps
-from paritylab.diagnose.case import Case, Guess
+from paritylab.core.arrays import is_float, rows
 from paritylab.diagnose.fitting import EVIDENCE, lines, widespread
-from paritylab.diagnose.steps import NOTHING, PRODUCTS, inserted, maker
-from paritylab.graph import LEARNED, Call, Op
+from paritylab.graph import Call, Op
+from paritylab.judge.case import Case, Guess
 from paritylab.ops import evaluate
+from paritylab.ops.kinds import LEARNED, LINEAR
+from paritylab.replay import steps
+from paritylab.replay.steps import NOTHING, inserted, maker
 
 
 def _layer_name(op: Op) -> str | None:
@@ -20,7 +21,7 @@ def _layer_name(op: Op) -> str | None:
         return f"{op.settings['form']} norm"
     if op.kind == "softmax":
         return "log-softmax" if op.settings.get("log") else "softmax"
-    if op.kind in (*PRODUCTS, "pool", "adaptive_pool", "resize", "rnn"):
+    if op.kind in (*LINEAR, "pool", "adaptive_pool", "resize", "rnn"):
         return {"dense": "dense layer", "conv": "convolution"}.get(
             op.kind, op.kind.replace("_", " ")
         )

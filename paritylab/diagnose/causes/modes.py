@@ -5,10 +5,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from paritylab.diagnose.case import Case, Guess
 from paritylab.diagnose.fitting import tidy
-from paritylab.diagnose.steps import NOTHING, inserted, is_random, maker
 from paritylab.graph import Op
+from paritylab.judge.case import Case, Guess
+from paritylab.replay.steps import NOTHING, inserted, is_random, maker
 
 _PASSES = "passes every value on, as in inference"
 

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from paritylab.diagnose.case import Case, Guess
-from paritylab.diagnose.fitting import fit, number
-from paritylab.diagnose.steps import Step
+from paritylab.core.errors import number
+from paritylab.diagnose.fitting import fit
 from paritylab.graph import Call, Op
+from paritylab.judge.case import Case, Guess
+from paritylab.replay.steps import Step
 
 _USUAL_EPS = (1e-3, 1e-5, 1e-6, 1e-12)
 _PLAIN = {"eps_outside": False, "unbiased": False, "weight_offset": 0.0}

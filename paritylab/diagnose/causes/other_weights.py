@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from paritylab.arrays import Array, rows
-from paritylab.diagnose.case import Case, Guess
+from paritylab.core.arrays import Array, rows
+from paritylab.core.gaps import measure
 from paritylab.diagnose.causes.stored import (
     Weights,
     is_folded,
@@ -15,10 +15,11 @@ from paritylab.diagnose.causes.stored import (
     with_weights,
 )
 from paritylab.diagnose.fitting import lines, widespread
-from paritylab.diagnose.steps import NOTHING, PRODUCTS, Step, changed
-from paritylab.graph import LEARNED, Call, Op
-from paritylab.judge.measure import measure
+from paritylab.graph import Call, Op
+from paritylab.judge.case import Case, Guess
 from paritylab.ops import computable, evaluate
+from paritylab.ops.kinds import LEARNED, LINEAR
+from paritylab.replay.steps import NOTHING, Step, changed
 
 _FRESH = {"weight": 1.0, "bias": 0.0, "mean": 0.0, "var": 1.0}
 _MOST_UNKNOWNS = 1200  # for one output, beyond which solving for the weights takes too long
@@ -39,7 +40,7 @@ def weights_differ(case: Case) -> Iterator[Guess]:
         if theirs is not None and (ours or call.op.kind == "norm"):
             if how := _comparison(case, ours, theirs):
                 yield _guess(case, call, with_weights(case.step, call, theirs), how, visible=True)
-        elif call.op.kind in PRODUCTS and is_folded(case):
+        elif call.op.kind in LINEAR and is_folded(case):
             yield from _folded(case, call)
         is_open = theirs is None and not _shows_ours(case, call, ours)
         if is_open and case.guessing and call.op.kind in LEARNED:

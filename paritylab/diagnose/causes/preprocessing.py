@@ -6,11 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from paritylab.arrays import Array, is_float, rows
-from paritylab.diagnose.case import Case, Guess
-from paritylab.diagnose.fitting import EVIDENCE, number, tidy
-from paritylab.diagnose.steps import PRODUCTS, Step, inserted, starts
+from paritylab.core.arrays import Array, is_float, rows
+from paritylab.core.errors import number
+from paritylab.diagnose.fitting import EVIDENCE, tidy
 from paritylab.graph import Call, Op
+from paritylab.judge.case import Case, Guess
+from paritylab.ops.kinds import LINEAR
+from paritylab.replay.steps import Step, inserted, starts
 
 _MOST_CHANNELS = 16
 _SAMPLES = 20_000
@@ -18,7 +20,7 @@ _SAMPLES = 20_000
 
 def _may_be_affine(call: Call) -> bool:
     op = call.op
-    linear = op.kind in (*PRODUCTS, "arithmetic", "pad") or bool(op.settings.get("running"))
+    linear = op.kind in (*LINEAR, "arithmetic", "pad") or bool(op.settings.get("running"))
     return op.only_moves or linear or not call.inputs
 
 
@@ -34,7 +36,7 @@ def _reads_input(case: Case) -> str | None:
 
 def _before_layer(step: Step) -> int:
     """How many calls, other than casts, come before the first convolution or dense layer."""
-    before = itertools.takewhile(lambda call: call.op.kind not in PRODUCTS, step)
+    before = itertools.takewhile(lambda call: call.op.kind not in LINEAR, step)
     return sum(call.op.kind != "identity" for call in before)
 
 
@@ -42,7 +44,7 @@ def preprocessing(case: Case) -> Iterator[Guess]:
     key = _reads_input(case) if case.ours.shape == case.theirs.shape else None
     if key is None or not case.value(key).ndim:
         return
-    layer = next((call for call in case.step if call.op.kind in PRODUCTS), None)
+    layer = next((call for call in case.step if call.op.kind in LINEAR), None)
     prepares = _before_layer(case.their_step) > _before_layer(case.step)
     if layer and (not case.guessing or (case.shown and not prepares)):
         return  # their layer reads the same input as ours
@@ -143,7 +145,7 @@ def _guess(case: Case, key: str, axis: int, change: _Map) -> Guess:
     back = change.inverse() if a_to_b is change else change
     fix = f"Prepare B's input as A's is: where B now has x, give it {back}."
     call, step = case.trace.segment(key, ())[0], _mapped(case, key, axis, change)
-    direct = not any(each.op.kind in PRODUCTS for each in case.step)
+    direct = not any(each.op.kind in LINEAR for each in case.step)
     return Guess(
         "preprocessing", call, step, (values[0], values[1]), clauses, direct, fix=(fix, fix)
     )

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from paritylab.diagnose.case import Case, Guess
-from paritylab.diagnose.steps import NOTHING, inserted
 from paritylab.graph import Call, Op
+from paritylab.judge.case import Case, Guess
+from paritylab.replay.steps import NOTHING, inserted
 
 _FLIPPED = "returns its backward pass in the input's order"
 _UNFLIPPED = "returns its backward pass in reverse order"

@@ -3,8 +3,8 @@
 import itertools
 from collections.abc import Iterator
 
-from paritylab.diagnose.case import Case, Guess
 from paritylab.graph import Op
+from paritylab.judge.case import Case, Guess
 
 _GRIDS = {"half_pixel": "half-pixel centres", "corners": "aligned corners", "origin": "no offset"}
 _METHOD = {"antialias": False, "cubic": -0.75, "scale": None}

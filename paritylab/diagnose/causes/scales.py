@@ -6,11 +6,13 @@ from functools import partial
 
 import numpy as np
 
-from paritylab.arrays import is_float
-from paritylab.diagnose.case import Case, Guess
-from paritylab.diagnose.fitting import fit, number, tidy
-from paritylab.diagnose.steps import Step, inserted, maker, starts
-from paritylab.graph import LEARNED, Call, Op
+from paritylab.core.arrays import is_float
+from paritylab.core.errors import number
+from paritylab.diagnose.fitting import fit, tidy
+from paritylab.graph import Call, Op
+from paritylab.judge.case import Case, Guess
+from paritylab.ops.kinds import LEARNED
+from paritylab.replay.steps import Step, inserted, maker, starts
 
 _LEAST = 1e-12  # a smaller factor only stands for zeros
 

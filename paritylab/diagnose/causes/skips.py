@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
-from paritylab.arrays import is_float
-from paritylab.diagnose import steps
-from paritylab.diagnose.case import Case, Guess
-from paritylab.diagnose.steps import NOTHING, Step, inserted, maker, starts
-from paritylab.graph import LEARNED, Call, Op
+from paritylab.core.arrays import is_float
+from paritylab.graph import Call, Op
+from paritylab.judge.case import Case, Guess
+from paritylab.ops.kinds import LEARNED
+from paritylab.replay import steps
+from paritylab.replay.steps import NOTHING, Step, inserted, maker, starts
 
 _EARLIER = 12  # values of the same shape that a skip connection may start from
 _ADD = Op("arithmetic", {"function": "add"})

@@ -5,11 +5,12 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from paritylab.arrays import Array, sample
-from paritylab.diagnose.case import Case, Guess
-from paritylab.diagnose.steps import PRODUCTS, Step, changed
+from paritylab.core.arrays import Array, sample
 from paritylab.graph import Call, Op
+from paritylab.judge.case import Case, Guess
 from paritylab.ops import computable
+from paritylab.ops.kinds import LINEAR
+from paritylab.replay.steps import Step, changed
 
 Weights = dict[str, Array]
 
@@ -26,7 +27,7 @@ def with_weights(step: Step, call: Call, weights: Weights) -> Step:
 
 def their_weights(case: Case, call: Call) -> Weights | None:
     """None if they cannot be read, or are not comparable since one side folds a norm into them."""
-    if call.op.kind in PRODUCTS and is_folded(case):
+    if call.op.kind in LINEAR and is_folded(case):
         return None
     partner = case.partner(call)
     if not partner and call.op.kind in ("conv", "dense"):  # a 1x1 convolution is a dense layer

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from paritylab.arrays import Array
-from paritylab.diagnose.case import Case, Guess
+from paritylab.core.arrays import Array
 from paritylab.diagnose.causes.stored import (
     Rearrangement,
     may_be_rearranged,
@@ -14,12 +13,13 @@ from paritylab.diagnose.causes.stored import (
     their_weights,
     weights_of,
 )
-from paritylab.diagnose.steps import PRODUCTS
 from paritylab.graph import Call
+from paritylab.judge.case import Case, Guess
+from paritylab.ops.kinds import LINEAR
 
 
 def weight_layout(case: Case) -> Iterator[Guess]:
-    for call in case.calls(*PRODUCTS, "embedding", "rnn"):
+    for call in case.calls(*LINEAR, "embedding", "rnn"):
         if may_be_rearranged(case, call):
             yield from rearrangements(case, "weight-layout", call, _layouts(case, call))
 

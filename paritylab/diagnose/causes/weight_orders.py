@@ -6,7 +6,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from paritylab.diagnose.case import Case, Guess
 from paritylab.diagnose.causes.stored import (
     Rearrangement,
     Weights,
@@ -15,7 +14,9 @@ from paritylab.diagnose.causes.stored import (
     their_weights,
     weights_of,
 )
-from paritylab.graph import LEARNED, Call
+from paritylab.graph import Call
+from paritylab.judge.case import Case, Guess
+from paritylab.ops.kinds import LEARNED
 
 _GATES = {"lstm": ("input", "forget", "cell", "output"), "gru": ("reset", "update", "new")}
 _VECTORS = {"weight": "scale", "bias": "offset", "mean": "mean", "var": "variance"}

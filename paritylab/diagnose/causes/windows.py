@@ -4,11 +4,10 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from paritylab.arrays import Shape
-from paritylab.diagnose.case import Case, Describe, Guess
+from paritylab.core.arrays import Shape
 from paritylab.graph import Call, Op
-from paritylab.layouts import spatial_sizes
-from paritylab.ops import computable
+from paritylab.judge.case import Case, Describe, Guess
+from paritylab.ops import computable, spatial_sizes
 from paritylab.ops.spatial import same_padding
 
 SLIDING = ("conv", "conv_transpose", "pool")

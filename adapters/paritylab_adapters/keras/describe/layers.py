@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from paritylab.arrays import Array, Shape
+from paritylab.core.arrays import Array, Shape
 from paritylab.graph import Op
 from paritylab_adapters.keras.describe.table import Keywords, axes_of, describes, read, vectors
 

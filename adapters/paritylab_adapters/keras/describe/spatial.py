@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from paritylab.arrays import Array, Shape
+from paritylab.core.arrays import Array, Shape
 from paritylab.graph import Op
 from paritylab.ops.spatial import same_padding
 from paritylab_adapters.keras.describe.table import Keywords, describes, read, vectors

@@ -6,7 +6,7 @@ from typing import Any
 import keras
 import numpy as np
 
-from paritylab.arrays import Array, Shape
+from paritylab.core.arrays import Array, Shape
 from paritylab.graph import Op
 
 Keywords = Mapping[str, Any]

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from paritylab.arrays import Shape
+from paritylab.core.arrays import Shape
 from paritylab.graph import Op
 from paritylab.ops.activations import FUNCTIONS
 from paritylab_adapters.keras.describe.table import (

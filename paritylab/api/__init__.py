@@ -1,0 +1,1 @@
+"""What the Python interface, the command line and pytest all call."""

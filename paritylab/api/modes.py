@@ -1,0 +1,37 @@
+"""Record two sides, and compare them in the way that the options ask for."""
+
+from dataclasses import replace
+
+from paritylab.core.errors import ParityError
+from paritylab.inputs.options import Options
+from paritylab.pipeline.ranks import each_rank
+from paritylab.pipeline.stages import Progress, judge
+from paritylab.report.model import Report
+from paritylab.sides.hosts import Host
+
+
+def compare(a: Host, b: Host, options: Options, progress: Progress = str) -> Report:
+    if (options.losses or options.optimizers) and not options.train:
+        raise ParityError(
+            "Losses and optimizers are compared in training. Add --train (train=True)."
+        )
+    progress("Loading and running both sides")
+    if not options.copy_weights:
+        return _compare(a, b, options, progress)
+    from paritylab.transfer.copying import copy_into
+
+    remarks = copy_into(a, b, options).remarks
+    report = _compare(a, b, options, progress)
+    return replace(report, input="; ".join([report.input, "B was given A's weights", *remarks]))
+
+
+def _compare(a: Host, b: Host, options: Options, progress: Progress) -> Report:
+    if options.train:
+        from paritylab.training.pipeline import compare_training
+
+        return compare_training(a, b, options, progress)
+    if options.decode:
+        from paritylab.decoding.steps import compare_decoding
+
+        return compare_decoding(a, b, options, progress)
+    return each_rank(a, b, options, lambda recording: judge(recording, options, progress))

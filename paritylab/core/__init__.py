@@ -1,0 +1,1 @@
+"""Arrays, layouts, the store, files and errors: what every other folder may use."""

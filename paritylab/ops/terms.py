@@ -1,0 +1,72 @@
+"""How many terms one result of an op adds up, which sets how much it may round."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from paritylab.core.arrays import Shape
+
+_MOST_UNSEEN = 1 << 13  # terms of a sum that can only be guessed from a weight's shape
+
+
+class Sizes(NamedTuple):
+    """One call of an op, without its numbers."""
+
+    settings: Mapping[str, Any]
+    weights: Mapping[str, Shape]
+    inputs: Sequence[Shape]
+    result: Shape
+
+
+def by_sizes(call: Sizes) -> float:
+    """From how much the input shrinks, or from the longer side of a weight matrix."""
+    matrices = (shape for shape in call.weights.values() if len(shape) > 1)
+    fan = max((math.prod(shape) / max(min(shape), 1) for shape in matrices), default=1)
+    shrinking = math.prod(call.inputs[0]) / max(math.prod(call.result), 1)
+    return max(shrinking, min(fan, _MOST_UNSEEN))
+
+
+def along_axes(call: Sizes) -> float:
+    """Kernels add a row in at least four lanes."""
+    return math.prod(call.inputs[0][axis] for axis in call.settings["axes"]) / 4
+
+
+def norm(call: Sizes) -> float:
+    settings, shape = call.settings, call.inputs[0]
+    if settings["form"] in ("layer", "rms"):
+        return along_axes(call)
+    grouped = settings["form"] == "group"
+    channels = settings.get("groups", 1) if grouped else shape[settings["axes"][0]]
+    apart = channels * (1 if settings["form"] == "batch" else shape[0])
+    return 1 if settings.get("running") else float(math.prod(shape) / max(apart, 1))
+
+
+def window(call: Sizes) -> float:
+    return float(math.prod(call.settings["window"]))
+
+
+def matmul(call: Sizes) -> float:
+    return sum(call.inputs[-1][-2:-1])
+
+
+def attention(call: Sizes) -> float:
+    return matmul(call) + call.inputs[0][-1]
+
+
+def recurrent(call: Sizes) -> float:
+    return sum(call.weights[role][-1] for role in ("weight", "recurrent") if role in call.weights)
+
+
+def fan_in(call: Sizes, output_axis: int = 0) -> float:
+    """`output_axis` is the weight's axis of output features."""
+    if "weight" not in call.weights:
+        return by_sizes(call)
+    weight = call.weights["weight"]
+    return math.prod(weight) / max(weight[output_axis], 1)
+
+
+def sample_positions(call: Sizes) -> float:
+    """Resizing computes where to sample in the tensor's own precision, so the error grows with size."""
+    shape = call.inputs[0]
+    sizes = shape[1:-1] if call.settings.get("channels_last") else shape[2:]
+    return 0.5 * int(max(*call.settings["size"], *sizes))

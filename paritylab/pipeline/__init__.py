@@ -1,0 +1,1 @@
+"""The order of the stages, and the verdict. Only this folder gives a pair its status."""

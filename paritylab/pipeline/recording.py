@@ -1,0 +1,152 @@
+"""Start both sides, feed them and record them."""
+
+import tempfile
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from operator import methodcaller
+from pathlib import Path
+
+from paritylab.core.array_files import holds_arrays
+from paritylab.core.errors import ParityError, RunError
+from paritylab.graph import Trace
+from paritylab.inputs.carry import as_declared, candidates
+from paritylab.inputs.feeds import Input, describe, make_input
+from paritylab.inputs.files import check_input
+from paritylab.inputs.options import Options
+from paritylab.sides.base import Feed
+from paritylab.sides.hosts import Host, LocalHost, Run
+from paritylab.sides.remote import WorkerHost
+from paritylab.sides.specs import Spec
+
+
+@dataclass(frozen=True)
+class Recording:
+    a: Run
+    b: Run
+    input: Input
+    reruns_a: bool  # A is the side that isolation runs again
+
+
+@contextmanager
+def hosting(
+    *specs: Spec, workers: bool = False, verbose: bool = False, timeout: float | None = None
+) -> Iterator[list[Host]]:
+    """Hosts for A and B, with a shared temporary folder. Nothing is left of either afterwards."""
+    with ExitStack() as stack:
+        temporary = tempfile.TemporaryDirectory(prefix="paritylab-", ignore_cleanup_errors=True)
+        folder = Path(stack.enter_context(temporary))
+        hosts: list[Host] = []
+        for role, spec in zip("AB", specs):
+            remote = workers and spec.needs_worker
+            hosts.append(
+                WorkerHost(role, spec, folder, verbose, timeout)
+                if remote
+                else LocalHost(role, spec, folder)
+            )
+            stack.callback(hosts[-1].close)
+        for spec in specs:
+            spec.prepare(folder)
+        yield hosts
+
+
+def record_both(a: Host, b: Host, options: Options) -> Recording:
+    in_turn = options.in_turn and a.spec.needs_worker and b.spec.needs_worker
+    for file in (options.inputs, options.inputs_b):  # before waiting for any framework
+        check_input(file)
+    reruns_a = not in_turn and _suits_isolation(a, b)
+    lead, follower = (
+        (b, a) if options.inputs is None and not _has_input(a) and _has_input(b) else (a, b)
+    )
+    given = first_input(lead, follower, options)
+
+    for host in (a, b) if _share_a_device(a, b) and not (options.train or options.decode) else ():
+        host.submit(methodcaller("stay_on_device")).result()
+
+    def start(host: Host, feed: Feed) -> Future[Trace]:
+        compared_with = (host is a) != reruns_a and (in_turn or not options.only)
+        return host.record(feed, whole=compared_with or not host.profile.live)
+
+    leading = start(lead, given.feed)
+    if in_turn:
+        leading.result()
+        a.close()
+    if follower is b and options.inputs_b is not None:
+        feed = make_input(options.inputs_b, options, b.profile, lambda: a.profile).feed
+        following = Run(b, feed, start(b, feed).result())
+    else:
+        following = _follow(follower, lead, given.feed, leading, start)
+    runs = Run(lead, given.feed, leading.result()), following
+    return Recording(*(runs if lead is a else runs[::-1]), given, reruns_a)
+
+
+def _share_a_device(a: Host, b: Host) -> bool:
+    local = isinstance(a, LocalHost) and isinstance(b, LocalHost)
+    return local and a.profile.device == b.profile.device != "cpu"
+
+
+def _suits_isolation(a: Host, b: Host) -> bool:
+    """Whether to run A again: it is best to run a live side that hides no code between layers."""
+    if a.profile.live and a.profile.sees_every_op:
+        return True
+    if not (a.profile.live or b.profile.live):
+        return a.profile.replayable >= b.profile.replayable
+    return not b.profile.live or (a.profile.live and not b.profile.sees_every_op)
+
+
+def _recorded_feed(host: Host) -> Feed | None:
+    # A worker holds a live model, and asking it would wait for its framework to load.
+    return None if host.spec.needs_worker else host.profile.feed
+
+
+def _has_input(host: Host) -> bool:
+    return bool((feed := _recorded_feed(host)) and feed.arrays)
+
+
+def first_input(lead: Host, follower: Host, options: Options) -> Input:
+    is_image = isinstance(options.inputs, str | Path) and not holds_arrays(Path(options.inputs))
+    for host in (lead, follower) if options.text else (lead,) if is_image else ():
+        prepare = methodcaller("prepare", options.text, Path(options.inputs) if is_image else None)
+        if feed := host.submit(prepare).result():
+            return Input(feed, f"{describe(feed)} from the processor of {host.spec.label}")
+    if options.text:
+        raise ParityError(
+            "--text needs a side with a tokenizer, such as hf:ID. Give token ids with --input."
+        )
+    recorded = [host for host in (lead, follower) if _recorded_feed(host)]
+    if options.inputs is None and recorded:
+        feed = lead.profile.feed
+        if feed is None or not (feed.arrays or len(recorded) == 2):
+            raise ParityError(
+                f"{recorded[0].spec.label} holds no tensor named 'input'. "
+                "Save the model's input under that name, or give it with --input."
+            )
+        return Input(feed, f"{describe(feed)} from {lead.spec.label}")
+    return make_input(options.inputs, options, lead.profile, lambda: follower.profile)
+
+
+def _follow(
+    host: Host,
+    lead: Host,
+    feed: Feed,
+    leading: Future[Trace],
+    start: Callable[[Host, Feed], Future[Trace]],
+) -> Run:
+    """Record the second side on the first one's input, in whichever layout it takes."""
+    if _recorded_feed(host):  # it checks for itself that this is its input, in whichever layout
+        return Run(host, feed, start(host, feed).result())
+    errors = []
+    for candidate in candidates(feed, lead.profile, host.profile):
+        try:
+            run = Run(host, candidate, start(host, candidate).result())
+            break
+        except RunError as error:
+            leading.result()  # if the first side fails too, its error is the one to show
+            errors.append(error)
+    else:
+        raise errors[0]
+    if host.profile.live and (corrected := as_declared(run.feed, leading.result(), run.trace)):
+        with suppress(RunError):
+            return Run(host, corrected, start(host, corrected).result())
+    return run

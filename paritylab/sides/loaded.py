@@ -1,0 +1,38 @@
+"""A side as the process that runs it holds it."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from paritylab.sides.base import Side
+from paritylab.sides.specs import Spec
+
+
+class LoadedSide:
+    def __init__(self, spec: Spec, folder: Path) -> None:
+        self.spec, self.folder = spec, folder
+        self._undo = ExitStack()
+
+    @cached_property
+    def side(self) -> Side:
+        return self.spec.load(self.folder)
+
+    def run(self, job: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        return job(self.side, *args, **kwargs)
+
+    def swap(self, change: Callable[..., Side], /, *args: Any, **kwargs: Any) -> None:
+        self.side = self.run(change, *args, **kwargs)
+
+    def defer(self, job: Callable[..., Any], /, *args: Any, **kwargs: Any) -> None:
+        self._undo.callback(job, self.side, *args, **kwargs)
+
+    def unload(self) -> None:
+        self._undo.close()
+        vars(self).pop("side", None)
+
+    def reload(self, folder: Path) -> None:
+        self._undo.pop_all()  # the model is about to be built anew
+        self.unload()
+        self.folder = folder

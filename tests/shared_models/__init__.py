@@ -1,0 +1,1 @@
+"""The models and helpers that several test files use."""

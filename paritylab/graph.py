@@ -44,6 +44,7 @@ class Call:
     source: Source | None = None
     guessed: bool = False  # it stands for unhooked code, so its inputs are a guess
     fingerprint: int = 0  # of the weights, whatever their layout; 0 if there are none
+    line: Source | None = None  # that ran this very op; `source` may be where its layer was made
 
 
 @dataclass(frozen=True)

@@ -241,7 +241,18 @@ class Tape:
         source = calling_line() if self._keep else None
         frame.calls.append(len(self.calls))
         self.calls.append(
-            Call(name, name, op, inputs, tuple(keys), frame.scope.name, source, guessed, checksum)
+            Call(
+                name,
+                name,
+                op,
+                inputs,
+                tuple(keys),
+                frame.scope.name,
+                source,
+                guessed,
+                checksum,
+                source,
+            )
         )
         self._consume(inputs)
         self._produce(tuple(keys))

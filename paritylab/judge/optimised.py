@@ -60,7 +60,7 @@ def _moved(
     unit = unit_of(trace, trace.calls)
     budget = cheap_budget(unit, (allowance(call, trace, unit) for call in trace.calls))
     apart = {}
-    for key, array in side.run_optimised(feed).items():
+    for key, array in side.unobserved_outputs(feed).items():
         rule = rules.get(trace.producer[trace.producer[key].inputs[0]].name)
         if not (rule and rule.allows(trace.load(key), visible(key, array))):
             apart[key] = gap(key, array)

@@ -1,5 +1,6 @@
 """A fault or a note, as every stage after isolation hands it on."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,6 +17,13 @@ class Picture:
     error: Array
     by_channel: Array
     spatial: bool  # the maps' axes are height and width
+
+
+@dataclass(frozen=True)
+class CodeLine:
+    file: str
+    line: int
+    text: str
 
 
 @dataclass(frozen=True)
@@ -39,6 +47,7 @@ class Finding:
     further: tuple["Finding", ...] = ()  # more causes in the same layer
     reason: str = ""  # why the user accepts this difference
     ranks: tuple[int, ...] = ()  # of a recording by several processes, those that differ
+    code: Mapping[str, tuple[CodeLine, ...]] = field(default_factory=dict)  # of "a" and of "b"
     picture: Picture | None = field(default=None, compare=False, repr=False)
 
     @property

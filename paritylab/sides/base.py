@@ -73,7 +73,7 @@ class Profile:
     optional: tuple[str, ...] = ()  # the names of the inputs that have defaults
     device: str = "cpu"
     replayable: float = 0.0  # of a recording: the share of its calls that the reference ops can run
-    runs_optimised: bool = False  # its runtime rewrites the model, which recording prevents
+    runs_optimised: bool = False  # it is compiled or has a fast path, which recording prevents
 
 
 class Stop(BaseException):
@@ -95,9 +95,16 @@ class Side(ABC):
         """The input that the model's own tokenizer or processor makes, if it has one."""
         return None
 
-    def run_optimised(self, feed: Feed) -> dict[str, Array]:
-        """With `runs_optimised`: the rewritten model's outputs, by their keys in the trace."""
-        return {}
+    def run_unobserved(self, feed: Feed, tape: Tape) -> None:
+        """Run the model as its user does: with no hooks, compiled, and on its fast paths.
+
+        Only `tape.outputs` has to be called. The model is left as it was, as by `run`.
+        """
+        self.run(feed, tape)
+
+    def miscompiled_part(self, feed: Feed, differs: Callable[[Array, Array], bool]) -> str | None:
+        """The smallest module whose result `differs` when it alone is compiled, if there is one."""
+        return None
 
     def move_to(self, device: str) -> None:
         if device != "cpu":
@@ -147,13 +154,24 @@ class Side(ABC):
         """As `rerun`, for a visit that also takes `Resident` tensors."""
         self._run(feed, Tape(self.tensors, visit, resident=True))
 
+    def unobserved_outputs(self, feed: Feed) -> dict[str, Array]:
+        """What `run_unobserved` gives, by the keys that the outputs have in a trace."""
+        outputs: dict[str, Array] = {}
+
+        def visit(key: str, array: Array) -> None:
+            if key.startswith(OUTPUT):
+                outputs[key] = np.array(array)
+
+        self._run(feed, Tape(self.tensors, visit), self.run_unobserved)
+        return outputs
+
     def stay_on_device(self) -> None:
         self.resident = True
 
-    def _run(self, feed: Feed, tape: Tape) -> None:
+    def _run(self, feed: Feed, tape: Tape, run: Callable[[Feed, Tape], None] | None = None) -> None:
         token = current_tape.set(tape)
         try:
-            self.run(feed, tape)
+            (run or self.run)(feed, tape)
         except Stop:
             pass
         except Exception as error:

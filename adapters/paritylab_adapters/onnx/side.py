@@ -13,7 +13,7 @@ from paritylab.core.arrays import Array, leaves
 from paritylab.core.errors import ParityError, listing
 from paritylab.core.layouts import layout_name
 from paritylab.sides.base import Feed, InputSpec, Profile, Side
-from paritylab.tape import OUTPUT, Tape, Tensors
+from paritylab.tape import Tape, Tensors
 from paritylab_adapters.onnx.graph import Graph
 from paritylab_adapters.onnx.runtime import session
 from paritylab_adapters.onnx.steps import Run, Step, plan
@@ -51,15 +51,14 @@ class OnnxSide(Side):
         inputs = {name: tape.input(name, array) for name, array in self._inputs(feed).items()}
         tape.outputs(Run(self.graph, self.steps, tape)(inputs))
 
-    def run_optimised(self, feed: Feed) -> dict[str, Array]:
-        """The outputs of the untouched model, with ONNX Runtime's optimisations on."""
+    def run_unobserved(self, feed: Feed, tape: Tape) -> None:
+        """The untouched model, with ONNX Runtime's optimisations on."""
         try:
             whole = session(str(self.file) if self.file else self.model.SerializeToString())
             result = whole.run(None, self._inputs(feed))
         except Exception as error:  # ONNX Runtime's errors have no base class of their own
             raise ParityError(f"ONNX Runtime cannot run the whole model: {error}") from None
-        found = (leaf for leaf in leaves(result).values() if isinstance(leaf, np.ndarray))
-        return {f"{OUTPUT}#{n}" if n > 1 else OUTPUT: array for n, array in enumerate(found, 1)}
+        tape.outputs(result)
 
     def _spec(self, value: Any) -> InputSpec:
         declared = value.type.tensor_type

@@ -13,14 +13,16 @@ _SPELLINGS = {
     "segments": "token_type_ids segment_ids segments type_ids input_type_ids",
     "positions": "position_ids positions",
     "pixels": "pixel_values images image pixels",
-    "audio": "input_features encoder_features mel",
+    "audio": "input_features encoder_features mel mels",
+    "waveform": "input_values waveform audio wave",
     "decoder tokens": "decoder_input_ids decoder_token_ids decoder_tokens decoder_ids",
     "decoder mask": "decoder_attention_mask decoder_padding_mask decoder_mask",
 }
 _ROLES = {name: role for role, names in _SPELLINGS.items() for name in names.split()}
 # An input that holds this everywhere changes nothing, so it may be left out or made up.
 _NEUTRAL = {"mask": (1, "tokens"), "segments": (0, "tokens"), "decoder mask": (1, "decoder tokens")}
-_WHOLE_DICT = ("inputs", "batch", "data", "features")
+_DECODERS = {"tokens": "decoder tokens", "mask": "decoder mask"}
+_WHOLE_DICT = frozenset({"inputs", "batch", "data", "features"})
 
 
 def role_of(name: str) -> str:
@@ -37,6 +39,23 @@ def _required(profile: Profile) -> list[str]:
     return [] if names == [""] and profile.optional else names
 
 
+def renamings(feed: Feed, source: Profile, target: Profile) -> list[Feed]:
+    """The feed under the target's names, and then any other way in which the target may take it."""
+    if not (feed.kwargs and _may_take_the_dict(feed, target)):
+        return [rename(feed, source, target)]
+    # A parameter called `inputs` may be the dict itself, or just the dict's tokens.
+    if not (main := _by_role(feed, target)):
+        return [feed]
+    return [main, feed] if target.inputs[0].vocabulary else [feed, main]
+
+
+def _may_take_the_dict(feed: Feed, target: Profile) -> bool:
+    required = _required(target)
+    if feed.args or len(feed.kwargs) == 1 or len(required) != 1 or target.inputs[0].shape:
+        return False
+    return required[0] in _WHOLE_DICT.difference(feed.kwargs) and "cache" not in target.optional
+
+
 def rename(feed: Feed, source: Profile, target: Profile) -> Feed:
     """The feed under the target's names. Nothing that has an effect is dropped or guessed."""
     if not feed.kwargs:
@@ -46,13 +65,11 @@ def rename(feed: Feed, source: Profile, target: Profile) -> Feed:
         return feed
     if len(feed.kwargs) == len(target.inputs) == 1:
         return Feed(tuple(feed.kwargs.values()))
-    takes_dict = len(required) == 1 and not target.inputs[0].shape
-    if takes_dict and names[0] in _WHOLE_DICT:
-        return feed
     if renamed := _by_role(feed, target):
         return renamed
     # A model may take more than it declares: any keyword, or one argument that is the dict itself.
     takes_keywords = source.framework == target.framework and names[0] in feed.kwargs
+    takes_dict = len(required) == 1 and not target.inputs[0].shape and "cache" not in names
     if takes_keywords or (takes_dict and names[0] not in _ROLES):
         return feed
     raise ParityError(
@@ -76,6 +93,8 @@ def _by_role(feed: Feed, target: Profile) -> Feed | None:
     given = {role_of(name): value for name, value in feed.kwargs.items()}
     names, required = parameter_names(target), _required(target)
     wanted = {role_of(name): name for name in reversed(names)}
+    if "decoder tokens" in given and "tokens" not in given:  # as in Whisper's (mel, tokens)
+        wanted = {_DECODERS.get(role, role): name for role, name in wanted.items()}
     if len(given) < len(feed.kwargs) or len(set(map(role_of, required))) < len(required):
         return None
     main = [role for role in given if role not in _NEUTRAL and role not in wanted]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from paritylab.core.arrays import Array
 from paritylab.core.layouts import common_orders, order_between
 from paritylab.graph import Trace
-from paritylab.inputs.arguments import rename
+from paritylab.inputs.arguments import renamings
 from paritylab.sides.base import Feed, InputSpec, Profile
 
 Order = tuple[int, ...]
@@ -13,13 +13,17 @@ Order = tuple[int, ...]
 
 def candidates(feed: Feed, source: Profile, target: Profile) -> Iterator[Feed]:
     """The target's likeliest feed, and then others to try if it cannot run on that."""
-    renamed = rename(feed, source, target)
-    pairs = zip(renamed.arrays.items(), _specs(feed, source), _specs(renamed, target))
-    orders = {name: _orders(array, ours, theirs) for (name, array), ours, theirs in pairs}
-    for attempt in range(max(map(len, orders.values()))):
-        yield _reordered(
-            renamed, {n: each[min(attempt, len(each) - 1)] for n, each in orders.items()}
-        )
+    # Renaming may reorder, drop or add inputs, but it keeps the arrays themselves.
+    ours = {id(array): spec for array, spec in zip(feed.arrays.values(), _specs(feed, source))}
+    for renamed in renamings(feed, source, target):
+        orders = {
+            name: _orders(array, ours.get(id(array), InputSpec()), theirs)
+            for (name, array), theirs in zip(renamed.arrays.items(), _specs(renamed, target))
+        }
+        for attempt in range(max(map(len, orders.values()))):
+            yield _reordered(
+                renamed, {n: each[min(attempt, len(each) - 1)] for n, each in orders.items()}
+            )
 
 
 def as_declared(feed: Feed, source: Trace, target: Trace) -> Feed | None:

@@ -4,6 +4,7 @@ import pytest
 from paritylab.budgets.masks import hidden_in, padding_masks
 from paritylab.core.errors import ParityError
 from paritylab.inputs.arguments import rename
+from paritylab.inputs.carry import candidates
 from paritylab.sides.base import Feed, InputSpec, Profile
 
 IDS = np.array([[5, 6, 7], [8, 9, 0]])
@@ -42,6 +43,29 @@ def test_a_required_mask_and_segments_are_made_up():
 def test_a_mask_that_hides_something_is_neither_dropped_nor_guessed(names):
     with pytest.raises(ParityError, match=f"takes {', '.join(names)}.*--input-b"):
         carried(taking(*names), input_ids=IDS, attention_mask=MASK)
+
+
+def offered(target, **inputs):
+    feeds = candidates(Feed((), inputs), taking("input_ids", framework="a"), target)
+    return [list(feed.arrays) for feed in feeds]
+
+
+def test_made_up_inputs_are_laid_out_like_the_others():
+    target = taking("token_ids", "padding_mask", "segment_ids")
+    assert offered(target, input_ids=IDS) == [["token_ids", "padding_mask", "segment_ids"]]
+
+
+def test_a_parameter_called_inputs_gets_the_dict_or_its_tokens():
+    tokenized = {"input_ids": IDS, "attention_mask": 1 + 0 * IDS}
+    assert offered(taking("inputs"), **tokenized) == [list(tokenized), ["0"]]
+    assert offered(taking("inputs", optional=("cache",)), **tokenized) == [["0"]]
+    with pytest.raises(ParityError, match="takes inputs, cache"):
+        offered(taking("inputs", optional=("cache",)), input_ids=IDS, attention_mask=MASK)
+
+
+def test_a_speech_models_tokens_are_its_decoders():
+    found = carried(taking("mel", "tokens"), decoder_input_ids=IDS, input_features=MASK)
+    assert found == {"tokens": IDS.tolist(), "mel": MASK.tolist()}
 
 
 def test_positional_inputs_follow_their_names():

@@ -18,6 +18,7 @@ from paritylab.sides.base import Setup
 from paritylab.sides.hosts import Host, Run
 from paritylab.sides.specs import Live
 from paritylab.transfer.plan import Plan, Transfer
+from paritylab.transfer.revealing import restore_constants, reveal
 from paritylab.transfer.survey import assign, has_parameters, survey
 
 _MOST_LISTED = 12
@@ -59,8 +60,11 @@ def copy_weights(
 
 def copy_into(a: Host, b: Host, options: Options) -> Transfer:
     """Give B the weights of A until its host closes. What B lacks is left for the diff to find."""
+    originals = reveal(a, options.setup.seed)
     plan, run = plan_copy(a, b, options)
     b.defer(assign, plan.b.parameters)
+    if originals:
+        plan.result.revealed = restore_constants(a, originals, plan)
     write(plan, run)
     refuse_gaps(plan.result.unfilled, "load B's weights yourself")
     return plan.result

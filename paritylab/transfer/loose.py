@@ -46,10 +46,13 @@ class Loose:
         return tuple(n for n in self.tensor.shape if n != 1)
 
     @property
+    def word(self) -> str:
+        return re.split(r"[._]", self.name.lower())[-1]
+
+    @property
     def meaning(self) -> str | None:
         function = self.call.op.settings.get("function", "") if self.call else ""
-        word = re.split(r"[._]", self.name.lower())[-1]
-        return _MEANINGS.get(word) or _MEANINGS.get(function)
+        return _MEANINGS.get(self.word) or _MEANINGS.get(function)
 
 
 def leftovers(survey: Survey, served: Array, done: Mapping[str, int]) -> list[Loose]:
@@ -99,7 +102,7 @@ def pair_loose(ours: Sequence[Loose], theirs: Sequence[Loose]) -> dict[Loose, Lo
         for side, items in enumerate((ours, theirs)):
             taken = set(pairs.values() if side else pairs)
             for item in items:
-                if item not in taken and (named or item.learned or _is_bare(item, side)):
+                if item not in taken and (named or _may_be_learned(item, side)):
                     groups[key(item)][side].append(item)
         for found, (left, right) in groups.items():
             if found and len(left) == len(right):
@@ -107,9 +110,10 @@ def pair_loose(ours: Sequence[Loose], theirs: Sequence[Loose]) -> dict[Loose, Lo
     return pairs
 
 
-def _is_bare(item: Loose, side: int) -> bool:
-    """A recording of A does not say which of its constants are learned."""
-    return side == 0 and item.call is not None and item.name.startswith(f"{item.call.name}.")
+def _may_be_learned(item: Loose, side: int) -> bool:
+    """Also a hand-written norm's frozen vectors, and any constant of a mere recording of A."""
+    is_bare = side == 0 and item.call is not None and item.name.startswith(f"{item.call.name}.")
+    return item.learned or is_bare or item.word in ("mean", "var", "variance", "weight", "bias")
 
 
 def _may_pair(a: Loose, b: Loose) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 from paritylab.align.fused import fused_order
 from paritylab.align.nodes import Node
 from paritylab.core.arrays import Array
+from paritylab.core.errors import listing
 from paritylab.graph import Call, Op
 from paritylab.ops.kinds import LEARNED
 from paritylab.transfer.branches import align_by_structure
@@ -28,10 +29,16 @@ class Transfer:
     reordered: list[str] = field(default_factory=list)
     unfilled: list[str] = field(default_factory=list)  # weights that B runs on and did not get
     skipped: list[str] = field(default_factory=list)  # the other weights with no counterpart
+    revealed: list[str] = field(default_factory=list)  # A's weights that a diff varied
 
     @property
     def remarks(self) -> tuple[str, ...]:
-        return tuple(dict.fromkeys([*self.unfilled, *self.skipped, *self.reordered]))
+        varied = (
+            "A's weights whose elements were all equal got random values for this diff, since "
+            f"they could hide a fault ({listing(self.revealed, 3)})"
+        )
+        gaps = [*self.unfilled, *self.skipped, *self.reordered]
+        return tuple(dict.fromkeys([varied] * bool(self.revealed) + gaps))
 
 
 class Plan:
@@ -40,6 +47,7 @@ class Plan:
         self.momenta: dict[str, float] = {}  # A's, by the name of B's running mean
         self.norms: dict[str, float] = {}  # the same, by the name of B's call
         self.computed: dict[tuple[str, str], Array] = {}  # weights that B derives from others
+        self.unplaced: list[Loose] = []  # A's parameters of which B gets nothing
         self._values = b.flat.copy()
         self._filled, self._read = np.zeros(b.flat.size, bool), np.zeros(a.flat.size, bool)
         self._done: tuple[dict[str, int], dict[str, int]] = {}, {}  # calls, with their pair's rank
@@ -160,8 +168,9 @@ class Plan:
             if each.learned and each not in pairs.values():
                 gaps = self.result.unfilled if each.call else self.result.skipped
                 gaps.append(f"B's {each} has no source in A.")
-        for each in ours:
-            if each.learned and each not in pairs and not self._was_derived(each):
+        self.unplaced = [x for x in ours if x not in pairs and not self._was_derived(x)]
+        for each in self.unplaced:
+            if each.learned:
                 self.result.skipped.append(f"A's {each} has no place in B.")
 
     def _was_derived(self, loose: Loose) -> bool:

@@ -11,6 +11,7 @@ import numpy as np
 from paritylab.core.arrays import Array, Shape, Tensor, sample
 from paritylab.core.sources import Source as Source
 from paritylab.ops import Op as Op
+from paritylab.ops.roles import is_learned
 
 
 @dataclass(frozen=True)
@@ -124,5 +125,5 @@ def fingerprint(weights: Iterable[Array]) -> int:
 
 
 def weight_size(call: Call) -> int:
-    sizes = (math.prod(w.shape) for role, w in call.op.weights.items() if role != "mask")
+    sizes = (math.prod(w.shape) for role, w in call.op.weights.items() if is_learned(role))
     return max(sizes, default=0)

@@ -19,6 +19,7 @@ from paritylab.core.sources import Source, calling_line
 from paritylab.core.stand_ins import StandIns
 from paritylab.graph import Call, Op, Scope, fingerprint
 from paritylab.ops.kinds import LEARNED
+from paritylab.ops.roles import is_learned
 
 OUTPUT = "<output>"
 T = TypeVar("T")
@@ -261,7 +262,7 @@ class Tape:
     def _stored(self, op: Op) -> tuple[Op, int]:
         assert self._keep
         arrays = {role: np.asarray(weight) for role, weight in op.weights.items()}
-        checksum = fingerprint(array for role, array in arrays.items() if role != "mask")
+        checksum = fingerprint(array for role, array in arrays.items() if is_learned(role))
         return replace(op, weights={r: self._keep(w) for r, w in arrays.items()}), checksum
 
 

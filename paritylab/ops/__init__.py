@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 
 from paritylab.core.arrays import Array, Shape, Tensor, is_float
-from paritylab.ops.kinds import KINDS, MOVES, Kind
+from paritylab.ops.kinds import DISCRETE, KINDS, MOVES, Kind
+from paritylab.ops.roles import in_order, place_of
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,12 @@ class Op:
         return self.kind == "arithmetic" and function in ("add", "sub", "mul", "div")
 
     @property
+    def is_discrete(self) -> bool:
+        """Whether rounding may flip its result, or a difference vanish in it."""
+        selects = self.kind == "index" and "mask" in self.settings["index"]
+        return self.kind in DISCRETE or selects
+
+    @property
     def is_random(self) -> bool:
         return self.kind == "dropout" and bool(self.settings["active"])
 
@@ -80,15 +87,18 @@ def missing(op: Op) -> list[str]:
 
 
 def evaluate(op: Op, inputs: Sequence[Array], dtype: Any = np.float64) -> tuple[Array, ...]:
-    """Run an op, with its floating-point inputs and weights in `dtype`."""
+    """Run an op, with its floats in `dtype` and its complex numbers in pairs of those."""
 
     def cast(tensor: Any) -> Array:
         array = np.asarray(tensor)
+        if array.dtype.kind == "c":
+            return array.astype(np.promote_types(dtype, np.complex64), copy=False)
         return array.astype(dtype, copy=False) if is_float(array.dtype) else array
 
     weights = {role: cast(weight) for role, weight in op.weights.items()}
+    named = {role: weight for role, weight in weights.items() if place_of(role) is None}
     function = op.definition.function
     assert function, op.kind
     with np.errstate(all="ignore"):
-        result = function(*map(cast, inputs), **op.settings, **weights)
-    return tuple(map(np.asarray, result if isinstance(result, tuple) else (result,)))
+        result = function(*in_order(list(map(cast, inputs)), weights), **op.settings, **named)
+        return tuple(map(cast, result if isinstance(result, tuple) else (result,)))

@@ -2,15 +2,38 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
 
 from paritylab.core.arrays import Array
 
+_KNOTS = 2048  # in each unit of x
+_ERF_IS_ONE = 6
+_BLOCK = 1 << 14  # elements whose temporaries stay in the cache
+
+
+@cache
+def _erf_table() -> tuple[Array, Array]:
+    """erf and its slope at each knot."""
+    knots = np.arange(_ERF_IS_ONE * _KNOTS + 1) / _KNOTS
+    return np.array([math.erf(x) for x in knots]), 2 / math.sqrt(math.pi) * np.exp(-knots * knots)
+
 
 def _erf(x: Array) -> Array:
-    return np.fromiter(map(math.erf, x.ravel().tolist()), x.dtype, x.size).reshape(x.shape)
+    """NumPy has none. Four terms of the series about the nearest knot are exact in float64."""
+    values, slopes = _erf_table()
+    flat, y = x.ravel(), np.empty(x.size, x.dtype if x.dtype.kind == "f" else np.float64)
+    for start in range(0, x.size, _BLOCK):
+        part = flat[start : start + _BLOCK].astype(np.float64)
+        size = np.minimum(np.abs(part), _ERF_IS_ONE)
+        nearest = np.rint(np.fmin(size, _ERF_IS_ONE) * _KNOTS)  # fmin gives NaN a knot too
+        knot, at = nearest / _KNOTS, nearest.astype(np.intp)
+        h, twice_squared = size - knot, 2 * knot * knot
+        series = 1 - h * (knot - h * ((twice_squared - 1) / 3 - h * knot * (twice_squared - 3) / 6))
+        y[start : start + _BLOCK] = np.copysign(values[at] + slopes[at] * h * series, part)
+    return y.reshape(x.shape)
 
 
 def _sigmoid(x: Array) -> Any:

@@ -11,7 +11,18 @@ from enum import Flag, auto
 from functools import partial
 from typing import Any
 
-from paritylab.ops import activations, layers, sequence, spatial, tensor, terms
+from paritylab.ops import (
+    activations,
+    elementwise,
+    indexing,
+    layers,
+    products,
+    sequence,
+    spatial,
+    statistics,
+    tensor,
+    terms,
+)
 from paritylab.ops.terms import Sizes
 
 
@@ -25,6 +36,8 @@ class Trait(Flag):
     KEEPS_AXES = auto()  # each axis of its result means what that axis of its input does
     LOCAL = auto()  # each result depends only on nearby positions
     LIGHT = auto()  # it can be a step of a norm or an activation that is spelled out
+    GENERIC = auto()  # it is no kind of layer, so only its name, weights or values can pair it
+    DISCRETE = auto()  # its result jumps, so rounding may flip it and a difference may vanish in it
 
 
 @dataclass(frozen=True)
@@ -55,10 +68,19 @@ EXACT = Allowance(0, 0, None)
 _LAYER = Trait.LEARNED | Trait.CONTRACTS | Trait.LINEAR
 _POINTWISE = Trait.KEEPS_AXES | Trait.LOCAL
 
+
+def _generic(
+    function: Callable[..., Any] | None, allowance: Allowance = EXACT, traits: Trait = Trait.NONE
+) -> Kind:
+    return Kind(function, Trait.GENERIC | Trait.LIGHT | traits, allowance)
+
+
+_LONG_SUM = Allowance(10, 3, terms.longest_axis)
+
 KINDS: dict[str, Kind] = {
     "input": Kind(None, Trait.NONE, EXACT, "input"),
     "output": Kind(tensor.identity, Trait.MOVES | _POINTWISE, EXACT, "output"),
-    "opaque": Kind(None, Trait.LIGHT, Allowance(10, 3)),
+    "opaque": _generic(None, Allowance(10, 3)),
     "identity": Kind(tensor.identity, Trait.MOVES | _POINTWISE | Trait.LIGHT, EXACT),
     "reshape": Kind(tensor.reshape, Trait.MOVES | Trait.LIGHT, EXACT),
     "transpose": Kind(tensor.transpose, Trait.MOVES | Trait.LIGHT, EXACT),
@@ -104,6 +126,48 @@ KINDS: dict[str, Kind] = {
     "rnn": Kind(
         sequence.rnn, Trait.LEARNED | Trait.CONTRACTS, Allowance(10, 4, terms.recurrent), "rnn"
     ),
+    "elementwise": _generic(elementwise.elementwise, Allowance(6, 2, None), _POINTWISE),
+    "compare": _generic(elementwise.compare, EXACT, _POINTWISE | Trait.DISCRETE),
+    "round": _generic(elementwise.round_, Allowance(2, 1, None), _POINTWISE | Trait.DISCRETE),
+    "cast": _generic(elementwise.cast, EXACT, _POINTWISE | Trait.DISCRETE),
+    "where": _generic(elementwise.where, Allowance(1, 1, None)),  # it rounds a fill value
+    "glu": _generic(elementwise.glu, Allowance(6, 2, None), Trait.KEEPS_AXES),
+    "pairs_to_complex": _generic(elementwise.pairs_to_complex),
+    "complex_to_pairs": _generic(elementwise.complex_to_pairs),
+    "index": _generic(indexing.index),
+    "put": _generic(indexing.put, Allowance(terms=None), Trait.KEEPS_AXES),
+    "gather": _generic(indexing.gather),
+    "scatter": _generic(indexing.scatter, Allowance(terms=terms.longest_axis)),
+    "masked_scatter": _generic(indexing.masked_scatter),
+    "nonzero": _generic(indexing.nonzero, EXACT, Trait.DISCRETE),
+    "stack": _generic(indexing.stack),
+    "unstack": _generic(indexing.unstack),
+    "broadcast": _generic(indexing.broadcast),
+    "meshgrid": _generic(indexing.meshgrid),
+    "tile": _generic(indexing.tile),
+    "repeat": _generic(indexing.repeat),
+    "triangle": _generic(indexing.triangle),
+    "diagonal": _generic(indexing.diagonal),
+    "frames": _generic(indexing.frames),
+    "one_hot": _generic(indexing.one_hot),
+    "arange": _generic(indexing.arange, Allowance(terms=None)),
+    "full": _generic(indexing.full, Allowance(1, 1, None)),
+    "table": _generic(indexing.table),
+    "statistic": _generic(statistics.statistic, Allowance(10, 3)),
+    "count": _generic(statistics.count, EXACT, Trait.DISCRETE),
+    "normalize": _generic(statistics.normalize, _LONG_SUM, Trait.KEEPS_AXES),
+    "cumulative": _generic(statistics.cumulative, _LONG_SUM, Trait.KEEPS_AXES),
+    "sort": _generic(statistics.sort, EXACT, Trait.DISCRETE),
+    "bucket": _generic(statistics.bucket, EXACT, Trait.DISCRETE),
+    "histogram": _generic(statistics.histogram, EXACT, Trait.DISCRETE),
+    "einsum": _generic(products.einsum, Allowance(10, 3, terms.contraction), Trait.CONTRACTS),
+    "add_matmul": _generic(products.add_matmul, _LONG_SUM, Trait.CONTRACTS),
+    "grouped_matmul": _generic(products.grouped_matmul, _LONG_SUM, Trait.CONTRACTS),
+    "gathered_matmul": _generic(products.gathered_matmul, _LONG_SUM, Trait.CONTRACTS),
+    "cdist": _generic(products.cdist, _LONG_SUM),
+    "fft": _generic(products.fft, _LONG_SUM),
+    "stft": _generic(products.stft, _LONG_SUM),
+    "rope": _generic(products.rope, Allowance(10, 3, None, terms.last_angle)),
 }
 
 
@@ -119,3 +183,5 @@ SPATIAL = _having(Trait.SPATIAL)
 KEEPS_AXES = _having(Trait.KEEPS_AXES)
 LOCAL = _having(Trait.LOCAL)
 LIGHT = _having(Trait.LIGHT)
+GENERIC = _having(Trait.GENERIC)
+DISCRETE = _having(Trait.DISCRETE)

@@ -19,9 +19,9 @@ ARITHMETIC: dict[str, Callable[..., Any]] = {
 }
 
 
-def identity(x: Array, **_: Any) -> Array:
-    """Also a cast, and dropout (`rate`, `active`) when it is not active."""
-    return x
+def identity(x: Array, *, from_integers: bool = False, **_: Any) -> Array:
+    """Also a cast to floats, and dropout (`rate`, `active`) when it is not active."""
+    return x.astype(np.float64) if from_integers else x
 
 
 def arithmetic(

@@ -4,7 +4,10 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from paritylab.core.arrays import Shape
+from paritylab.ops.roles import in_order
 
 _MOST_UNSEEN = 1 << 13  # terms of a sum that can only be guessed from a weight's shape
 
@@ -55,6 +58,27 @@ def attention(call: Sizes) -> float:
 
 def recurrent(call: Sizes) -> float:
     return sum(call.weights[role][-1] for role in ("weight", "recurrent") if role in call.weights)
+
+
+def contraction(call: Sizes) -> float:
+    """Of an einsum: the sizes of the letters that its result lacks."""
+    terms, _, kept = call.settings["equation"].partition("->")
+    shapes = in_order(call.inputs, call.weights)
+    sizes: dict[str, int] = {}
+    for term, shape in zip(terms.split(","), shapes):
+        first, _, last = term.partition("...")
+        sizes |= dict(zip(first, shape)) | dict(zip(last[::-1], shape[::-1]))
+    return math.prod(size for letter, size in sizes.items() if letter not in kept)
+
+
+def longest_axis(call: Sizes) -> float:
+    """A bound for an op that adds along one axis of some input."""
+    return max(max(shape, default=1) for shape in (*call.inputs, *call.weights.values()))
+
+
+def last_angle(call: Sizes) -> float:
+    """A rotation's angle is rounded in the tensor's own precision, and grows with the position."""
+    return float(call.result[-2] + np.max(call.settings.get("offset", 0))) if call.result else 0
 
 
 def fan_in(call: Sizes, output_axis: int = 0) -> float:

@@ -12,6 +12,7 @@ from paritylab.core.store import Stored
 from paritylab.graph import Call, Op, Scope, Trace, Value, fingerprint
 from paritylab.ops import evaluate, missing
 from paritylab.ops.kinds import KINDS
+from paritylab.ops.roles import is_learned
 from paritylab.sides.base import Feed
 from paritylab.sides.layouts import declare_layouts
 from paritylab.traces.containers import fits
@@ -88,7 +89,7 @@ def _call(entry: dict[str, Any], tensors: Tensors) -> Call:
         raise Malformed(f"the {kind} call '{name}' lacks {', '.join(lacking)}")
     checksum = field(entry, "fingerprint", int, 0)
     if not checksum and not withheld:
-        checksum = fingerprint(np.asarray(w) for role, w in weights.items() if role != "mask")
+        checksum = fingerprint(np.asarray(w) for role, w in weights.items() if is_learned(role))
     layer, parent = field(entry, "layer", str, name), field(entry, "parent", str, "")
     guessed = field(entry, "guessed", bool, False)
     return Call(name, layer, op, inputs, outputs, parent, _source(entry), guessed, checksum)

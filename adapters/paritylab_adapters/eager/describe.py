@@ -9,7 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from paritylab.core.arrays import Array, is_float, sample
 from paritylab.graph import Op
+from paritylab.ops.kinds import GENERIC
+from paritylab.ops.roles import role_at
 
 Described = tuple[Op, Sequence[Any]] | None
 Describer = Callable[..., Described]
@@ -23,6 +26,11 @@ def each(value: Any, rank: int) -> tuple[int, ...]:
 def axes_of(x: Any, axis: Any) -> tuple[int, ...]:
     axes = range(x.ndim) if axis is None else np.ravel(axis).tolist()
     return tuple(sorted(a % x.ndim for a in axes))
+
+
+def dtype_name(x: Any) -> str:
+    """NumPy's name for the type of any framework's tensor."""
+    return str(getattr(x.dtype, "name", x.dtype)).rpartition(".")[2].rstrip("_")
 
 
 def pairs(padding: Any, rank: int) -> tuple[tuple[int, ...], ...]:
@@ -41,6 +49,11 @@ def whole(module: Any, weights: Iterable[Any], inputs: Sequence[Any]) -> Describ
     return Op("opaque", {"type": type(module).__name__}, numbered), inputs
 
 
+def looks_learned(array: Array) -> bool:
+    """Masks, indices and fill values do not."""
+    return is_float(array.dtype) and array.size > 1 and bool((sample(array) != array.flat[0]).any())
+
+
 def constants_as_weights(
     op: Op,
     inputs: Sequence[Any],
@@ -48,7 +61,13 @@ def constants_as_weights(
     as_weight: Callable[[Any], Any],
 ) -> tuple[Op, Sequence[Any]]:
     """A constant that a function takes like any other tensor is one of the op's weights."""
+    if op.kind == "embedding" and not is_constant(table := op.weights["weight"]):
+        op, inputs = Op("index", {"index": ("positions",)}), [table, *inputs]
     fixed = list(map(is_constant, inputs))
+    if op.kind in GENERIC - {"opaque"}:
+        held = {place: as_weight(x) for place, x in enumerate(inputs) if fixed[place]}
+        roles = {role_at(place, looks_learned(np.asarray(w))): w for place, w in held.items()}
+        return op.with_weights(**roles), [x for place, x in enumerate(inputs) if not fixed[place]]
     if op.kind == "arithmetic" and any(fixed):
         operand = as_weight(inputs[not fixed[0]])
         return op.with_settings(reverse=fixed[0]).with_weights(operand=operand), [inputs[fixed[0]]]
@@ -73,6 +92,9 @@ def activation(function: str, *names: str, **defaults: float) -> Describer:
 
 def clip(out: Any, x: Any, min: Any = None, max: Any = None, **named: Any) -> Described:
     bounds = named.get("a_min", min), named.get("a_max", max)
+    if any(getattr(bound, "ndim", 0) for bound in bounds):
+        low, high = (usual if b is None else b for b, usual in zip(bounds, (-np.inf, np.inf)))
+        return Op("elementwise", {"function": "clip"}), [x, low, high]
     low, high = (None if bound is None else float(bound) for bound in bounds)
     usual = {(0.0, 6.0): "relu6", (0.0, None): "relu"}.get((low, high))  # type: ignore[arg-type]
     settings = {"function": usual} if usual else {"function": "clip", "low": low, "high": high}
@@ -83,8 +105,8 @@ def arithmetic(function: str, reverse: bool = False) -> Describer:
     def describe(out: Any, x: Any, y: Any, **_: Any) -> Described:
         if function == "maximum" and not getattr(y, "ndim", 0) and float(y) == 0:
             return clip(out, x, 0)
-        if function == "div" and "float" not in str(out.dtype):
-            return None
+        if function == "div" and "int" in dtype_name(out):
+            return Op("round", {"function": "trunc_divide"}), [y, x] if reverse else [x, y]
         return Op("arithmetic", {"function": function}), [y, x] if reverse else [x, y]
 
     return describe
@@ -107,7 +129,16 @@ def reduce(function: str) -> Describer:
 
 
 def cast(out: Any, x: Any, *_: Any, **__: Any) -> Described:
-    return (Op("identity"), [x]) if "float" in str(out.dtype) or out.dtype == x.dtype else None
+    before, after = dtype_name(x), dtype_name(out)
+    if before == after:
+        return Op("identity"), [x]
+    if "complex" in before:
+        return Op("identity") if "complex" in after else Op("elementwise", {"function": "real"}), [
+            x
+        ]
+    if is_float(after) or "complex" in after:
+        return Op("identity", {} if is_float(before) else {"from_integers": True}), [x]
+    return Op("cast", {"dtype": after}), [x]
 
 
 def reshape(out: Any, x: Any, *_: Any, **__: Any) -> Described:
@@ -145,28 +176,39 @@ def pad(
 
 
 def take(out: Any, table: Any, indices: Any, axis: int | None = None, **_: Any) -> Described:
-    is_lookup = axis == 0 and table.ndim == 2 and "int" in str(indices.dtype)
-    return weighted("embedding", indices, {}, weight=table) if is_lookup else None
+    if axis is None and table.ndim != 1:
+        return None
+    return index(out, table, (*[slice(None)] * ((axis or 0) % table.ndim), indices))
+
+
+def subscript(where: Any) -> tuple[tuple[Any, ...], list[Any]]:
+    """What stands between square brackets, as the entries and the arrays of an "index" op."""
+    entries: list[Any] = []
+    arrays = []
+    for entry in where if isinstance(where, tuple) else (where,):
+        if isinstance(entry, slice):
+            bounds = entry.start, entry.stop, entry.step
+            entries.append(tuple(None if n is None else int(n) for n in bounds))
+        elif entry is None or entry is ...:
+            entries.append(entry and "...")
+        elif type(entry) is int or isinstance(entry, np.integer):
+            entries.append(int(entry))
+        else:
+            arrays.append(entry if hasattr(entry, "dtype") else np.asarray(entry))
+            entries.append("mask" if dtype_name(arrays[-1]) == "bool" else "positions")
+    return tuple(entries), arrays
 
 
 def index(out: Any, x: Any, where: Any) -> Described:
-    if hasattr(where, "dtype"):
-        return take(out, x, where, 0)
-    entries: list[Any] = []
-    given = where if isinstance(where, tuple) else (where,)
-    for entry in given:
-        if entry is ...:
-            left_out = x.ndim + 1 - sum(other is not None for other in given)
-            entries += [(None, None, None)] * left_out
-        elif isinstance(entry, slice):
-            entries.append(
-                tuple(None if n is None else int(n) for n in (entry.start, entry.stop, entry.step))
-            )
-        elif entry is None or type(entry) is int:
-            entries.append(entry)
-        else:
-            return None
-    return Op("slice", {"index": tuple(entries)}), [x]
+    entries, arrays = subscript(where)
+    if entries == ("positions",) and x.ndim == 2:
+        return weighted("embedding", arrays[0], {}, weight=x)
+    if arrays:
+        return Op("index", {"index": entries}), [x, *arrays]
+    if "..." in entries:
+        at, left_out = entries.index("..."), x.ndim + 1 - sum(e is not None for e in entries)
+        entries = (*entries[:at], *[(None, None, None)] * left_out, *entries[at + 1 :])
+    return Op("slice", {"index": entries}), [x]
 
 
 def attention(inputs: Sequence[Any], mask: Any, scale: float | None, causal: bool) -> Described:

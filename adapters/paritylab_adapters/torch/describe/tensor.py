@@ -141,7 +141,10 @@ def _movedim(out: Any, input: Any, source: int, destination: int) -> Described:
 
 @describes("getitem")
 def _index(out: Any, input: Any, index: Any) -> Described:
-    return None if hasattr(index, "dtype") else shared.index(out, input, index)
+    entries, arrays = shared.subscript(index)
+    if arrays:
+        return Op("index", {"index": entries}), [input, *arrays]
+    return shared.index(out, input, index)
 
 
 @describes("flip")

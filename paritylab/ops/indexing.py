@@ -1,0 +1,142 @@
+"""Ops that read or write chosen elements, copy elements, or make a tensor from nothing."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from paritylab.core.arrays import Array
+
+Entries = Sequence[int | str | Sequence[int | None] | None]
+_MERGES = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
+
+
+def _subscript(entries: Entries, arrays: Sequence[Array]) -> tuple[Any, ...]:
+    remaining = iter(arrays)
+
+    def one(entry: Any) -> Any:
+        if isinstance(entry, str):
+            return ... if entry == "..." else next(remaining)
+        return slice(*entry) if isinstance(entry, Sequence) else entry
+
+    return tuple(map(one, entries))
+
+
+def _along(x: Array, indices: Array, axis: int, broadcasts: bool) -> tuple[Any, ...]:
+    subscript = list(np.indices(x.shape if broadcasts else indices.shape, sparse=True))
+    subscript[axis] = indices
+    return tuple(subscript)
+
+
+def _written(x: Array, subscript: Any, values: Array, function: str) -> Array:
+    y = x.copy()
+    if function == "set":
+        y[subscript] = values
+    else:
+        _MERGES[function].at(y, subscript, values)
+    return y
+
+
+def index(x: Array, *arrays: Array, index: Entries) -> Any:
+    """NumPy's `x[...]`. An entry is one of `slice`'s, "...", or takes the next of `arrays`.
+
+    That entry is "positions" for an array of integers, and "mask" for one of booleans.
+    """
+    return x[_subscript(index, arrays)]
+
+
+def put(x: Array, values: Array, *arrays: Array, index: Entries, function: str = "set") -> Array:
+    """A copy after `x[index] = values`. `function` may also be "add", "mul", "max" or "min"."""
+    return _written(x, _subscript(index, arrays), values, function)
+
+
+def gather(x: Array, indices: Array, *, axis: int, broadcasts: bool = True) -> Any:
+    """`numpy.take_along_axis`. Without `broadcasts`, the result has the shape of `indices`."""
+    return x[_along(x, indices, axis, broadcasts)]
+
+
+def scatter(
+    x: Array,
+    indices: Array,
+    values: Array,
+    *,
+    axis: int,
+    function: str = "set",
+    broadcasts: bool = True,
+) -> Array:
+    """Writes where `gather` reads. `function` is as for `put`."""
+    if values.ndim and not broadcasts:
+        values = values[tuple(map(slice, indices.shape))]
+    return _written(x, _along(x, indices, axis, broadcasts), values, function)
+
+
+def masked_scatter(x: Array, mask: Array, values: Array) -> Array:
+    """The first of `values`, in order, go where the mask is true."""
+    chosen = np.broadcast_to(mask, x.shape)
+    return _written(x, chosen, values.ravel()[: chosen.sum()], "set")
+
+
+def nonzero(x: Array, *, stacked: bool = False) -> Any:
+    """One array of positions an axis or, `stacked`, one row for each element."""
+    return np.argwhere(x) if stacked else np.nonzero(x)
+
+
+def stack(*inputs: Array, axis: int) -> Array:
+    return np.stack(inputs, axis)
+
+
+def unstack(x: Array, *, axis: int) -> tuple[Array, ...]:
+    return tuple(np.moveaxis(x, axis, 0))
+
+
+def broadcast(x: Array, *, shape: Sequence[int], axes: Sequence[int] | None = None) -> Array:
+    """`axes` gives the place in the result of each axis of x. By default they are the last."""
+    added = [] if axes is None else [axis for axis in range(len(shape)) if axis not in axes]
+    return np.broadcast_to(np.expand_dims(x, added), shape)
+
+
+def meshgrid(*inputs: Array, indexing: str) -> tuple[Array, ...]:
+    """`indexing` is "ij", or "xy" to exchange the first two axes."""
+    return tuple(np.meshgrid(*inputs, indexing="xy" if indexing == "xy" else "ij"))
+
+
+def tile(x: Array, *, repeats: Sequence[int]) -> Array:
+    return np.tile(x, repeats)
+
+
+def repeat(x: Array, counts: Array, *, axis: int | None) -> Array:
+    """Each element so many times in a row. With no `axis`, x is flattened first."""
+    return np.repeat(x, counts, axis)
+
+
+def triangle(x: Array, *, upper: bool, diagonal: int = 0) -> Array:
+    return np.triu(x, diagonal) if upper else np.tril(x, diagonal)
+
+
+def diagonal(x: Array, *, axes: Sequence[int], offset: int = 0) -> Array:
+    return np.diagonal(x, offset, *axes)
+
+
+def frames(x: Array, *, axis: int, size: int, step: int) -> Array:
+    """Windows along one axis. Each one's elements lie along a new last axis."""
+    every = (slice(None),) * (axis % x.ndim) + (slice(None, None, step),)
+    return sliding_window_view(x, size, axis)[every]
+
+
+def one_hot(ids: Array, *, classes: int, axis: int = -1) -> Array:
+    return np.moveaxis(ids[..., None] == np.arange(classes), -1, axis).astype(np.int64)
+
+
+def arange(*, start: float, step: float, count: int) -> Any:
+    return start + step * np.arange(count)
+
+
+def full(*_: Array, shape: Sequence[int], value: float) -> Array:
+    """An input lends only its shape or its type, as in `zeros_like`."""
+    return np.full(shape, value)
+
+
+def table(values: Array, *_: Array) -> Array:
+    """Numbers that are simply given. Any further input lends only its type."""
+    return values

@@ -7,7 +7,7 @@ from paritylab.registry import Adapter
 ADAPTER = Adapter(
     "keras",
     __name__,
-    modules=("keras",),
+    modules=("keras", "tensorflow"),
     requires=("keras",),
     suffixes=(".keras", ".h5"),
     layer_class="keras:Operation",

@@ -6,8 +6,8 @@ Keras has no hooks. Every layer, and every node of a functional model, passes th
 
 import copy
 import re
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -22,15 +22,17 @@ from paritylab.tape import Tape, Tensors
 from paritylab_adapters.eager.patching import swapped
 from paritylab_adapters.keras.describe.recurrent import is_recurrent
 from paritylab_adapters.keras.describe.spatial import depthwise, pointwise
-from paritylab_adapters.keras.describe.table import describer_for, read
+from paritylab_adapters.keras.describe.table import describer_for
 from paritylab_adapters.keras.describe.tensor import activation
 from paritylab_adapters.keras.memory import releasing
+from paritylab_adapters.keras.tensors import read
 
 _SEPARABLE = (keras.layers.SeparableConv1D, keras.layers.SeparableConv2D)
 
 
 class Capture:
-    def __init__(self, root: Any, tape: Tape) -> None:
+    def __init__(self, root: Any, several: Mapping[str, Any], tape: Tape) -> None:
+        self.names = {id(model): name for name, model in several.items()}
         self.tape = tape
         self.owners = [root]
         self.inside_leaf = False
@@ -79,6 +81,7 @@ class Capture:
         )
         # An automatic name depends on what the process built before; an attribute's does not.
         name = attribute.lstrip("_") if attribute and automatic else operation.name
+        name = self.names.get(id(operation), name)
         path = f"{self.tape.path}.{name}" if self.tape.path else name
         source = defining_line(operation, self.owners[-1], attribute) or self.named_at.get(name)
         self.tape.enter(
@@ -122,7 +125,9 @@ class Capture:
 
         def describe() -> Op:
             describer = describer_for(operation)
-            op = describer(operation, shape, keywords) if describer else None
+            op = None
+            with suppress(Exception):  # a form of the layer that its describer does not know
+                op = describer(operation, shape, keywords) if describer else None
             if op and op.kind in ("arithmetic", "matmul") and len(inputs) == 1 and not op.weights:
                 op = _with_constant(op, args, self.tape.tensors)
             return op or Op(

@@ -8,7 +8,7 @@ import numpy as np
 from paritylab.core.arrays import Array
 from paritylab.core.errors import ParityError
 from paritylab.sides.parts.update_rules import Rule
-from paritylab_adapters.keras.describe.table import read
+from paritylab_adapters.keras.tensors import read
 
 
 def resolved(optimizer: Any) -> Any:

@@ -10,6 +10,11 @@ from paritylab.core.arrays import Array
 from paritylab.tape import Tensors
 
 
+def read(variable: Any) -> Array:
+    """A variable or a tensor. A variable's own `value` would be cast under mixed precision."""
+    return np.asarray(keras.ops.convert_to_numpy(getattr(variable, "_value", variable)))
+
+
 class KerasTensors(Tensors):
     immutable = keras.backend.backend() != "torch"
 
@@ -22,6 +27,11 @@ class KerasTensors(Tensors):
         if keras.backend.backend() == "tensorflow":
             return np.asarray(tensor._numpy())  # `numpy()` would copy
         return np.asarray(keras.ops.convert_to_numpy(tensor))
+
+    def from_numpy(self, thing: Any) -> Any:
+        """A tensor for an array of numbers. Anything else is given back."""
+        is_numbers = isinstance(thing, np.ndarray) and thing.dtype.kind not in "OSU"
+        return keras.ops.convert_to_tensor(thing.copy()) if is_numbers else thing
 
     def replace(self, tensor: Any, array: Array) -> Any:
         dtype = keras.backend.standardize_dtype(tensor.dtype)

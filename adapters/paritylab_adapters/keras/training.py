@@ -17,7 +17,7 @@ from paritylab.sides.parts.update_rules import Rule
 from paritylab.tape import Tape
 from paritylab_adapters.eager.patching import swapped
 from paritylab_adapters.keras import optimizers
-from paritylab_adapters.keras.describe.table import read
+from paritylab_adapters.keras.tensors import read
 
 _GRAPHS = {"tensorflow": "keras", "torch": "torch", "jax": "flax"}
 
@@ -78,7 +78,7 @@ class Trainer(TrainingSide):
 
     def _variables(self) -> dict[str, Any]:
         found: dict[str, Any] = {}
-        for variable in self.side.model.weights if self.side.model is not None else ():
+        for variable in (v for model in self.side.models.values() for v in model.weights):
             name = variable.path.replace("/", ".")
             found[name if name not in found else f"{len(found)}.{name}"] = variable
         return found

@@ -11,8 +11,9 @@ import numpy as np
 
 from paritylab.core.arrays import Array, is_float
 from paritylab.core.errors import ParityError
-from paritylab_adapters.keras.describe import table
+from paritylab_adapters.keras import functions, tensors
 from paritylab_adapters.keras.side import KerasSide
+from paritylab_adapters.keras.state import own_variables
 
 SUFFIX = ".keras"
 
@@ -21,17 +22,19 @@ def _variables(side: KerasSide) -> Iterator[tuple[str, Any, Any]]:
     """Each variable once, with its name and its layer. Keras's own paths need not be unique."""
     seen: set[int] = set()
     counts: Counter[str] = Counter()
-    for layer in side.model._flatten_layers() if side.model is not None else ():
-        for variable in (*layer._trainable_variables, *layer._non_trainable_variables):
+    for prefix, model in side.models.items():
+        held = ((v, layer) for layer in model._flatten_layers() for v in own_variables(layer))
+        for variable, layer in held:
             if id(variable) not in seen and is_float(variable.dtype):
                 seen.add(id(variable))
-                name = variable.path.removeprefix(f"{side.model.name}/").replace("/", ".")
+                path = variable.path.removeprefix(f"{model.name}/").replace("/", ".")
+                name = f"{prefix}.{path}" if prefix else path
                 counts[name] += 1
                 yield name if counts[name] == 1 else f"{name}#{counts[name]}", variable, layer
 
 
 def read(side: KerasSide) -> dict[str, Array]:
-    return {name: table.read(variable) for name, variable, _ in _variables(side)}
+    return {name: tensors.read(variable) for name, variable, _ in _variables(side)}
 
 
 def learned(side: KerasSide) -> set[str]:
@@ -44,6 +47,9 @@ def write(side: KerasSide, arrays: Mapping[str, Array]) -> None:
             variable.assign(np.array(arrays[name]))
             if isinstance(layer, keras.layers.Normalization):  # it computes from a cached copy
                 layer.finalize_state()
+    for compiled in functions.compiled_code(side.function, side.layers()):
+        if hasattr(compiled, "clear_cache"):  # `jax.jit` holds the weights that it was traced with
+            compiled.clear_cache()
 
 
 def save(side: KerasSide, path: Path, momenta: Mapping[str, float]) -> None:

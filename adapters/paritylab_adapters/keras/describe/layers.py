@@ -5,7 +5,8 @@ from typing import Any
 
 from paritylab.core.arrays import Array, Shape
 from paritylab.graph import Op
-from paritylab_adapters.keras.describe.table import Keywords, axes_of, describes, read, vectors
+from paritylab_adapters.keras.describe.table import Keywords, axes_of, describes, vectors
+from paritylab_adapters.keras.tensors import read
 
 
 @describes("Dense")

@@ -7,12 +7,9 @@ import numpy as np
 
 from paritylab.core.arrays import Array, Shape
 from paritylab.graph import Op
-from paritylab_adapters.keras.describe.table import (
-    Keywords,
-    describes,
-    read,
-)
+from paritylab_adapters.keras.describe.table import Keywords, describes
 from paritylab_adapters.keras.describe.tensor import activation
+from paritylab_adapters.keras.tensors import read
 
 _CELLS = {"LSTMCell": "lstm", "GRUCell": "gru", "SimpleRNNCell": "simple"}
 

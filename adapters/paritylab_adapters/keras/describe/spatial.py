@@ -9,7 +9,8 @@ import numpy as np
 from paritylab.core.arrays import Array, Shape
 from paritylab.graph import Op
 from paritylab.ops.spatial import same_padding
-from paritylab_adapters.keras.describe.table import Keywords, describes, read, vectors
+from paritylab_adapters.keras.describe.table import Keywords, describes, vectors
+from paritylab_adapters.keras.tensors import read
 
 
 def channels_last(layer: Any) -> bool:

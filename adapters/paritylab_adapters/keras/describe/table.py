@@ -4,10 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import keras
-import numpy as np
 
 from paritylab.core.arrays import Array, Shape
 from paritylab.graph import Op
+from paritylab_adapters.keras.tensors import read
 
 Keywords = Mapping[str, Any]
 Describer = Callable[[Any, Shape, Keywords], Op | None]
@@ -32,11 +32,6 @@ def describes(*names: str) -> Callable[[Describer], Describer]:
         return describer
 
     return register
-
-
-def read(variable: Any) -> Array:
-    # A variable's own `value` would be cast to the compute type of a mixed-precision layer.
-    return np.asarray(keras.ops.convert_to_numpy(getattr(variable, "_value", variable)))
 
 
 def vectors(**variables: Any) -> dict[str, Array]:

@@ -13,8 +13,8 @@ from paritylab_adapters.keras.describe.table import (
     Keywords,
     axes_of,
     describes,
-    read,
 )
+from paritylab_adapters.keras.tensors import read
 
 _RENAMED = {
     "swish": "silu",

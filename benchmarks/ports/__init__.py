@@ -1,0 +1,1 @@
+"""Published implementations against their references. Run it with `python -m benchmarks.ports`."""

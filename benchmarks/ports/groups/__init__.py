@@ -1,0 +1,1 @@
+"""One module for each group of pairs, with a function `build(pair)`."""

@@ -1,0 +1,67 @@
+"""Whether a port is correct, decided from plain outputs and without paritylab.
+
+The reference's own distance from its float64 copy is what float32 rounding does to this model on
+this input. A correct port is about that far from the copy too, and a wrong one is much further.
+"""
+
+import copy
+import json
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from benchmarks.ports.cache import cached, fingerprint
+from benchmarks.ports.pair import Built, Pair
+
+_CORRECT, _WRONG = 8, 40  # in multiples of the reference's own rounding; between them is unclear
+_FLOAT32_STEP, _BFLOAT16_STEP = 2.0**-23, 2.0**-7
+
+
+@dataclass(frozen=True)
+class Truth:
+    label: Literal["correct", "wrong", "unclear"]
+    distance: float  # the port's relative L2 distance from the float64 reference, in float32
+    rounding: float  # the reference's own
+
+
+def truth_of(pair: Pair, built: Built | None = None) -> Truth:
+    """A bfloat16 pair has its float32 twin's truth, unless the fault is below one bfloat16 step."""
+    if pair.dtype != "float32":
+        truth = truth_of(replace(pair, dtype="float32"))
+        hidden = truth.label == "wrong" and truth.distance < _BFLOAT16_STEP
+        return replace(truth, label="unclear") if hidden else truth
+    built = built or pair.build()
+
+    def write(folder: Path) -> None:
+        (folder / "truth.json").write_text(json.dumps(asdict(measure(built))))
+
+    reference = built.arguments["a"]
+    recipe = pair, str(getattr(reference, "config", "")), fingerprint(reference)
+    folder = cached(f"truth/{pair.name}", recipe, write)
+    return Truth(**json.loads((folder / "truth.json").read_text()))
+
+
+def measure(built: Built) -> Truth:
+    reference = built.arguments["a"]
+    doubled = copy.deepcopy(reference).double()
+    if hasattr(doubled, "set_experts_implementation"):
+        doubled.set_experts_implementation("eager")  # the grouped kernel has no float64
+    exact = built.run_reference(doubled)
+    rounding = max(_distance(built.run_reference(reference), exact), _FLOAT32_STEP)
+    distance = _distance(built.run_port(), exact)
+    if distance <= _CORRECT * rounding < 1e-2:
+        return Truth("correct", distance, rounding)
+    return Truth("wrong" if distance >= _WRONG * rounding else "unclear", distance, rounding)
+
+
+def _distance(outputs: list[np.ndarray], exact: list[np.ndarray]) -> float:
+    """The worst output's relative L2 distance."""
+    distances = [
+        np.linalg.norm(np.asarray(output, np.float64) - target) / np.linalg.norm(target)
+        if output.shape == target.shape
+        else np.inf
+        for output, target in zip(outputs, exact, strict=True)
+    ]
+    return float(np.max(distances))

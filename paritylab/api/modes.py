@@ -22,7 +22,9 @@ def compare(a: Host, b: Host, options: Options, progress: Progress = str) -> Rep
 
     remarks = copy_into(a, b, options).remarks
     report = _compare(a, b, options, progress)
-    return replace(report, input="; ".join([report.input, "B was given A's weights", *remarks]))
+    said = "; ".join([report.input, "B was given A's weights", *remarks[:1]])
+    more = f" ({len(remarks) - 1} more remarks: see --all-layers)" * (len(remarks) > 1)
+    return replace(report, input=said + more, copy_remarks=remarks)
 
 
 def _compare(a: Host, b: Host, options: Options, progress: Progress) -> Report:

@@ -10,6 +10,9 @@ from paritylab.report.findings import Finding
 from paritylab.report.model import Report
 
 _KEYS = ("layer", "cause", "reason")
+# An entry for `unknown` accepts a difference outside the catalogue of library layers' mistakes,
+# whether or not that difference can be traced further.
+_UNKNOWN = {"unknown", "code", "soft-cap", "routing", "position-bias", "compiled", "quantisation"}
 
 
 @dataclass(frozen=True)
@@ -24,7 +27,8 @@ class Accepted:
         return any(layer == self.layer or fnmatchcase(layer, self.layer) for layer in layers)
 
     def covers(self, finding: Finding) -> bool:
-        return self.cause == finding.cause and self.names(finding.layer, finding.layer_b)
+        causes = _UNKNOWN if self.cause == "unknown" else {self.cause}
+        return finding.cause in causes and self.names(finding.layer, finding.layer_b)
 
 
 def parse_accepted(table: Any, origin: str = "", required: bool = True) -> tuple[Accepted, ...]:
@@ -69,7 +73,9 @@ def accept(report: Report, accepted: Sequence[Accepted]) -> Report:
             faults.append(fault)
     places = {(fault.layer, fault.phase) for fault in known}
     rows = tuple(
-        replace(row, status="accepted") if (row.layer, row.phase) in places else row
+        replace(row, status="accepted")
+        if all((layer, row.phase) in places for layer in row.holds or (row.layer,))
+        else row
         for row in report.layers
     )
     doubts = report.reasons
@@ -96,6 +102,7 @@ def _gone(entry: Accepted, report: Report) -> str | None:
     if any(entry.covers(part) for fault in findings for part in _parts(fault)):
         return None
     compared = [name for row in report.layers for name in (row.layer, row.layer_b)]
+    compared += [name for step in report.joined for name in (*step.a, *step.b)]
     layers = [*compared, *(name for fault in findings for name in (fault.layer, fault.layer_b))]
     if entry.names(*layers):
         where = f" from {entry.origin}" if entry.origin else ""

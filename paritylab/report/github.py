@@ -40,8 +40,14 @@ def annotations(report: Report) -> Iterator[str]:
     for group in grouped(report.faults)[:MOST_FAULTS]:
         first = group.first
         fixes = (f"Fix: {fix}" for fix in wording.fixes(first))
-        message = [wording.title(group), *wording.details(group, report), *fixes]
-        yield _command("error", f"{first.cause} at {first.layer}", message, first.source)
+        code = wording.code_block(first)
+        message = [wording.title(group), *code, *wording.details(group, report), *fixes]
+        lines = (Source(each.file, each.line) for each in first.code.get("b", ()))
+        # For a library layer, the line that made it is the one to change, not the one that ran it.
+        source = next(lines, first.source) if first.cause == "code" else first.source
+        yield _command(
+            "error", f"{first.cause} at {first.layer}", message, source or next(lines, None)
+        )
     if report.verdict == "inconclusive":
         yield _command("error", "inconclusive", report.reasons)
     for text in report.gone:

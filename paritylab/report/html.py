@@ -67,8 +67,9 @@ def _body(report: Report) -> Iterator[str]:
     if report.layers:
         yield "<h2>Error against depth</h2>"
         yield depth_chart(report)
-    for heading, group in wording.asides(report):
-        yield from _finding(heading, "note", group, report)
+    for heading, findings in (("Note", report.notes), ("Accepted", report.accepted)):
+        for group in grouped(findings):
+            yield from _finding(heading, "note", group, report)
     if report.predictions:
         yield "<h2>Top classes</h2>"
         yield _table(("A", "B"), (("", rank) for rank in top_classes(report)), "classes")
@@ -83,6 +84,8 @@ def _body(report: Report) -> Iterator[str]:
 def _finding(heading: str, kind: str, group: Group, report: Report) -> Iterator[str]:
     first = group.first
     yield f'<section class="card {kind}"><h3>{heading}: {_text(wording.title(group))}</h3>'
+    if code := wording.code_block(first):
+        yield "<pre>" + "\n".join(map(_text, code)) + "</pre>"
     yield f"<p>{_text(' '.join(wording.details(group, report)))}</p>"
     for fix in wording.fixes(first):
         yield f'<p class="fix"><b>Fix:</b> <code>{_text(fix)}</code></p>'

@@ -28,25 +28,36 @@ def _blocks(report: Report, title: str) -> Iterator[str]:
     if report.predictions:
         ranks = ([_text(cell.strip()) for cell in rank] for rank in top_classes(report))
         yield _table(("A's top classes", "B's"), ranks)
-    yield from _findings(list(wording.asides(report)), report)
+    notes = grouped(report.notes)
+    for group in notes[:MOST_FAULTS]:
+        fixes = "".join(f" To be safe: {_code(fix)}" for fix in wording.fixes(group.first))
+        yield f"**{_text(wording.note_title(group))}:** {_text(group.first.explanation)}{fixes}"
+    yield from _left_out(len(notes))
+    yield from _findings([("Accepted", group) for group in grouped(report.accepted)], report)
     yield from (f"**Gone:** {_text(text)}" for text in report.gone)
 
 
 def _findings(findings: Sequence[tuple[str, Group]], report: Report) -> Iterator[str]:
     for heading, group in findings[:MOST_FAULTS]:
         yield f"### {heading}: {_text(wording.title(group))}"
+        if code := wording.code_block(group.first):
+            yield _fenced(code)
         if details := " ".join(wording.details(group, report)):
             yield _text(details)
         yield from (f"**Fix:** {_code(fix)}" for fix in wording.fixes(group.first))
-    if len(findings) > MOST_FAULTS:
-        yield f"And {len(findings) - MOST_FAULTS} more, which the HTML and JSON reports list."
+    yield from _left_out(len(findings))
+
+
+def _left_out(count: int) -> Iterator[str]:
+    if count > MOST_FAULTS:
+        yield f"And {count - MOST_FAULTS} more, which the HTML and JSON reports list."
 
 
 def _layers(report: Report) -> str:
     rows = []
     for stretch in stretches(report):
         name, *figures, status = cells(stretch)
-        name = _code(wording.phased(name, stretch.rows[0].phase)).replace("|", "\\|")
+        name = _code(wording.phased(name, stretch.phase)).replace("|", "\\|")
         faulty = any(row.status == "fault" for row in stretch.rows)
         rows.append((name, *map(_text, figures), f"**{status}**" if faulty else status))
     return _table(HEADINGS, rows)
@@ -66,5 +77,14 @@ def _text(text: str) -> str:
 
 def _code(text: str) -> str:
     text = wording.printable(text)
-    fence = "`" * (max(map(len, re.findall("`+", text)), default=0) + 1)
-    return f"{fence} {text} {fence}" if "`" in text else f"`{text}`"
+    return f"{_fence(text)} {text} {_fence(text)}" if "`" in text else f"`{text}`"
+
+
+def _fenced(lines: Sequence[str]) -> str:
+    text = "\n".join(map(wording.printable, lines))
+    return f"{_fence(text, 3)}\n{text}\n{_fence(text, 3)}"
+
+
+def _fence(text: str, shortest: int = 1) -> str:
+    """More backticks than the text has in a row."""
+    return "`" * max([shortest, *(len(run) + 1 for run in re.findall("`+", text))])

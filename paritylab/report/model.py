@@ -13,12 +13,18 @@ from paritylab.report.findings import Finding
 
 FORMAT = 1
 Verdict = Literal["match", "diverged", "inconclusive"]
-Status = Literal["ok", "fault", "inherited", "undone", "accepted", "unjudged"]
+Status = Literal["ok", "fault", "holds-fault", "inherited", "undone", "accepted", "unjudged"]
+Measure = Literal["norm", "element", "proof", "output"]
 
 
 @dataclass(frozen=True)
 class Row:
-    """One compared pair. Errors are relative L2 norms."""
+    """One compared pair. Errors are relative L2 norms, unless `measure` says otherwise.
+
+    A fault can be within its budget as a norm. Its `own_error` and `budget` are then the figures
+    that showed it: those of its worst `element`, its error against what the `proof` leaves, or the
+    change in the model's `output`.
+    """
 
     layer: str
     layer_b: str
@@ -33,6 +39,16 @@ class Row:
     rule: str = "budget"  # or the user's tolerance that judged it
     worst: float | None = None  # the largest absolute own error of one element
     phase: str = "forward"
+    measure: Measure = "norm"
+    holds: tuple[str, ...] = ()  # the faulty layers in this block, or in this layer's step
+
+
+@dataclass(frozen=True)
+class JoinedStep:
+    """Layers with no pair between them, so that only their joint result was compared."""
+
+    a: tuple[str, ...]
+    b: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -61,6 +77,9 @@ class Report:
     predictions: Mapping[str, tuple[tuple[str, float], ...]] = field(default_factory=dict)
     accepted: tuple[Finding, ...] = ()  # differences that the user knows of
     gone: tuple[str, ...] = ()  # accepted differences that are no longer there
+    joined: tuple[JoinedStep, ...] = ()
+    skipped: tuple[str, ...] = ()  # A's layers that `--only` left out, or that no run reached
+    copy_remarks: tuple[str, ...] = ()  # on giving B the weights of A
 
     @property
     def verdict(self) -> Verdict:

@@ -15,6 +15,7 @@ HEADINGS = ("layer", "shape", "error", "own error", "budget", "")
 _GAP = "  "
 _CONTEXT = 1  # paired layers shown on each side of a one-sided one
 _MOST_STRUCTURE = 16
+_MEASURES = {"element": "by one element", "proof": "by its proof", "output": "by the output"}
 
 
 def cells(stretch: Stretch) -> tuple[str, ...]:
@@ -23,11 +24,12 @@ def cells(stretch: Stretch) -> tuple[str, ...]:
     errors = number(stretch.largest("error")), number(stretch.largest("own_error"))
     if first is not last:
         # Blocks have rows but are not counted in the coverage.
-        layers = sum(row.kind not in ("block", "input") for row in stretch.rows)
-        size = counted(layers or len(stretch.rows), "layer")
+        layers = {row.layer for row in stretch.rows if row.kind not in ("block", "input")}
+        size = counted(len(layers or stretch.rows), "layer")
         return f"{first.layer} … {last.layer}", size, *errors, "", stretch.status
     budget = number(first.budget) if first.rule == "budget" else "yours"
-    return first.layer, compact(first.dtype, first.shape), *errors, budget, stretch.status
+    status = ", ".join(filter(None, [stretch.status, _MEASURES.get(first.measure)]))
+    return first.layer, compact(first.dtype, first.shape), *errors, budget, status
 
 
 def layer_table(report: Report, width: int, every_layer: bool) -> Iterator[Line]:
@@ -42,8 +44,8 @@ def layer_table(report: Report, width: int, every_layer: bool) -> Iterator[Line]
     yield line((_padded(HEADINGS, widths), "bold"))
     phase = None
     for stretch, (name, *figures), pairing in zip(shown, table, pairings):
-        if phases != {"forward"} and stretch.rows[0].phase != phase:
-            yield line((f"[{(phase := stretch.rows[0].phase)}]", "bold cyan"))
+        if phases != {"forward"} and stretch.phase != phase:
+            yield line((f"[{(phase := stretch.phase)}]", "bold cyan"))
         if cell_len(name) > widths[0] and len(stretch.rows) > 1:
             name = printable(f"… {stretch.rows[-1].layer}")
         style = _style(stretch)
@@ -66,7 +68,7 @@ def _style(stretch: Stretch) -> str:
     statuses = {row.status for row in stretch.rows}
     if "fault" in statuses:
         return "bold red" if len(stretch.rows) == 1 else "red"
-    return "" if statuses <= {"ok", "inherited"} else "yellow"
+    return "" if statuses <= {"ok", "inherited", "holds-fault"} else "yellow"
 
 
 def _padded(texts: Sequence[str], widths: Sequence[int]) -> str:

@@ -14,7 +14,7 @@ from paritylab.report.table import class_table, layer_table, structure_table
 
 _VERDICT_STYLES = {"match": "bold green", "diverged": "bold red", "inconclusive": "bold yellow"}
 _EXPLAINED = 3  # more faults than this would push the first off the screen
-_MOST_ASIDES = 6
+_MOST_ASIDES = 4  # notes, or accepted differences: a match should fit on a screen
 _MAP_SIDE = 8
 _SHADES = "·░▒▓█"
 
@@ -50,18 +50,24 @@ def evidence(
     report: Report, width: int, every_layer: bool = False, structure: bool = False
 ) -> Iterator[Line]:
     heading = [line((wording.sides(report), "bold"), "   ", wording.coverage(report))]
-    one_sided = any(report.unmatched.values())
-    asides = list(wording.asides(report))
-    shown = asides if every_layer else asides[:_MOST_ASIDES]
+    # One-sided layers may be why the sides differ. If they agree, a line about them is enough.
+    one_sided = any(report.unmatched.values()) and report.verdict != "match"
+    notes, accepted = grouped(report.notes), grouped(report.accepted)
+    most = None if every_layer else _MOST_ASIDES
     return paragraphs(
         heading + [line(f"Input: {report.input}")] * bool(report.input),
+        map(line, report.copy_remarks[1:] if every_layer else ()),
         layer_table(report, width, every_layer) if report.layers else (),
         structure_table(report, width, structure) if structure or one_sided else (),
         map(line, wording.remarks(report)),
         class_table(report, width) if report.predictions else (),
         *(_error_map(group) for group in grouped(report.faults)[:_EXPLAINED]),
-        *(finding_lines(heading, "yellow", group, report) for heading, group in shown),
-        _left_out(len(asides) - len(shown), "note"),
+        [
+            *(each for group in notes[:most] for each in _note_lines(group)),
+            *_left_out(len(notes) - len(notes[:most]), "note"),
+        ],
+        *(finding_lines("Accepted", "yellow", group, report) for group in accepted[:most]),
+        _left_out(len(accepted) - len(accepted[:most]), "accepted difference"),
         (line(("Gone: ", "bold yellow"), text) for text in report.gone),
     )
 
@@ -86,10 +92,17 @@ def finding_lines(
     heading: str, colour: str, group: Group, report: Report, brief: bool = False
 ) -> Iterator[Line]:
     yield line((f"{heading}: ", f"bold {colour}"), (wording.title(group), "bold"), hang=4)
+    yield from (line((text, "cyan"), indent=2, hang=5) for text in wording.code_block(group.first))
     if not brief:
         yield from (line(text, indent=2) for text in wording.details(group, report))
     for fix in wording.fixes(group.first):
         yield line(("Fix: ", "bold green"), fix, indent=2, hang=5)
+
+
+def _note_lines(group: Group) -> Iterator[Line]:
+    yield line((f"{wording.note_title(group)}: ", "dim"), group.first.explanation)
+    for fix in wording.fixes(group.first):
+        yield line(("To be safe: ", "dim"), fix, indent=2)
 
 
 def _left_out(count: int, noun: str) -> list[Line]:

@@ -6,9 +6,11 @@ from pathlib import Path
 
 from paritylab.core.errors import listing
 from paritylab.core.sources import Source
-from paritylab.report.findings import Finding
+from paritylab.report.findings import CodeLine, Finding
 from paritylab.report.grouping import Group, grouped
-from paritylab.report.model import Report
+from paritylab.report.model import JoinedStep, Report
+
+_INSTALLED = {"site-packages", "dist-packages"}
 
 
 def printable(text: str) -> str:
@@ -30,8 +32,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def place(source: Source) -> str:
+def place(source: Source | CodeLine) -> str:
+    """`port.py:31`. An installed file is named from its package on."""
     path, here = Path(source.file), Path.cwd()
+    if installed := [index for index, part in enumerate(path.parts) if part in _INSTALLED]:
+        path = Path(*path.parts[installed[-1] + 1 :])
     return f"{path.relative_to(here) if path.is_relative_to(here) else path}:{source.line}"
 
 
@@ -43,6 +48,9 @@ def sides(report: Report) -> str:
 def coverage(report: Report) -> str:
     seen = report.coverage
     text = f"{seen.compared:,} of {counted(seen.layers, 'layer')} compared"
+    if steps := [step.a for step in report.joined if len(step.a) > 1]:
+        how = "as one step" if len(steps) == 1 else f"in {len(steps):,} longer steps"
+        return f"{text}, {len({layer for step in steps for layer in step}):,} judged {how}"
     if seen.weighted_compared < seen.weighted:
         text += f" ({seen.weighted_compared:,} of {seen.weighted:,} with weights)"
     return text
@@ -64,14 +72,45 @@ def causes(finding: Finding) -> str:
     return f"{names}, {'confirmed' if finding.confirmed else 'unconfirmed'}"
 
 
+def location(finding: Finding) -> str:
+    """`layer2.0.conv1 (B's conv_6, port.py:31)`, without a line that its code shows anyway."""
+    shown = {(each.file, each.line) for each in finding.code.get("b", ())}
+    asides = [f"B's {finding.layer_b}"] * (finding.layer_b not in (finding.layer, ""))
+    asides += [place(finding.source)] if finding.source and finding.source not in shown else []
+    return phased(finding.layer, finding.phase) + (f" ({', '.join(asides)})" if asides else "")
+
+
 def title(group: Group) -> str:
     """`layer2.0.conv1 (port.py:31): padding, confirmed`."""
-    first = group.first
-    asides = [f"B's {first.layer_b}"] * (first.layer_b != first.layer)
-    asides += [place(first.source)] if first.source else []
-    where = phased(first.layer, first.phase) + (f" ({', '.join(asides)})" if asides else "")
     spread = f", in {len(group.findings)} layers" if len(group.findings) > 1 else ""
-    return f"{where}: {causes(first)}{spread}"
+    return f"{location(group.first)}: {causes(group.first)}{spread}"
+
+
+def note_title(group: Group) -> str:
+    """`Note on maxpool (pad-value)`. A note is no charge, so nothing in it is "confirmed"."""
+    first, others = group.first, len(group.findings) - 1
+    where = f" on {phased(first.layer, first.phase)}" * bool(first.layer)
+    spread = f" and {counted(others, 'more layer')}" * bool(others and first.layer)
+    source = f", {place(first.source)}" if first.source else ""
+    return f"Note{where}{spread} ({first.cause}{source})"
+
+
+def code_lines(finding: Finding) -> list[tuple[str, str, str]]:
+    """The side, the place and the text of each of a finding's lines: A's, and then B's."""
+    lines = (
+        (side.upper(), place(each), each.text.strip())
+        for side in "ab"
+        for part in (finding, *finding.further)
+        for each in part.code.get(side, ())
+    )
+    return list(dict.fromkeys(lines))
+
+
+def code_block(finding: Finding) -> list[str]:
+    """The same lines as plain text, in columns."""
+    lines = code_lines(finding)
+    width = max((len(where) for _, where, _ in lines), default=0)
+    return [f"{side}  {where:{width}}  {text}" for side, where, text in lines]
 
 
 def label(group: Group) -> str:
@@ -88,7 +127,8 @@ def details(group: Group, report: Report) -> Iterator[str]:
         yield f"The layer's own error is {number(first.error)}."
     if first.confirmed and first.proof is not None:
         closeness = f"to {number(first.proof)}" if first.proof else "exactly"
-        yield f"Allowing for that, the sides agree {closeness}."
+        allowing = "With that spliced in" if first.cause == "code" else "Allowing for that"
+        yield f"{allowing}, the sides agree {closeness}."
     for row in report.layers:
         if (row.layer, row.phase, row.status) == (first.layer, first.phase, "fault"):
             if row.rule != "budget":
@@ -96,11 +136,14 @@ def details(group: Group, report: Report) -> Iterator[str]:
             break
     if not first.certain:
         yield "This layer could not be run alone, so the location is less certain."
-    if first.effect is not None:
+    if first.effect is not None and not math.isfinite(first.effect):
+        yield "With this, the model's output has NaN, infinities or another shape."
+    elif first.effect is not None:
         which = "Together, these change" if len(group.findings) > 1 else "Alone, this changes"
         yield f"{which} the model's output by {number(first.effect)} (relative)."
     if rest := group.findings[1:]:
-        yield f"The same in {listing((each.layer for each in rest), 4)}."
+        alike = "The same" if first.confirmed else "It looks the same"
+        yield f"{alike} in {listing((each.layer for each in rest), 4)}."
 
 
 def fixes(finding: Finding) -> list[str]:
@@ -109,9 +152,14 @@ def fixes(finding: Finding) -> list[str]:
 
 def remarks(report: Report) -> Iterator[str]:
     """Which layers were left out, and which were judged by the user's own rules."""
+    if report.joined:
+        spans = listing(map(_span, report.joined), 3)
+        yield f"{'Judged' if len(report.joined) == 1 else 'Each judged'} as one step: {spans}"
+    if report.skipped:
+        yield f"Not compared, {counted(len(report.skipped), 'layer')}: {listing(report.skipped, 4)}"
     for side, layers in report.unmatched.items():
         if layers:
-            yield f"Only in {side.upper()}, {counted(len(layers), 'layer')}: {listing(layers, 6)}"
+            yield f"Only in {side.upper()}, {counted(len(layers), 'layer')}: {listing(layers, 4)}"
     ruled: dict[str, dict[str, None]] = {}
     for row in report.layers:
         if row.rule != "budget":
@@ -120,10 +168,9 @@ def remarks(report: Report) -> Iterator[str]:
         yield f"Your tolerance [{rule}] judged {counted(len(names), 'layer')}: {listing(names, 4)}"
 
 
-def asides(report: Report) -> Iterator[tuple[str, Group]]:
-    """The findings that do not count against the port, each with its heading."""
-    yield from (("Note", group) for group in grouped(report.notes))
-    yield from (("Accepted", group) for group in grouped(report.accepted))
+def _span(step: JoinedStep) -> str:
+    whose, layers = ("", step.a) if len(step.a) > 1 else ("B's ", step.b)
+    return f"{whose}{layers[0]} … {layers[-1]} ({counted(len(layers), 'layer')})"
 
 
 def conclusion(report: Report) -> str:

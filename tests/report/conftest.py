@@ -4,6 +4,7 @@ import pytest
 
 import paritylab
 from paritylab.core.sources import Source
+from paritylab.report.findings import CodeLine
 from shared_models.reports import HOSTILE_NAMES, X, port, reference
 
 
@@ -24,7 +25,8 @@ def hostile(request):
     report = paritylab.diff(reference(name=name), reference(eps=1e-3, name=name), X)
     (fault,) = report.faults
     assert fault.layer == name
-    fault = replace(fault, explanation=name, fix=name, source=Source(name, 1))
+    code = {"a": (CodeLine(name, 2, name),)}
+    fault = replace(fault, explanation=name, fix=name, source=Source(name, 1), code=code)
     return name, replace(
         report,
         faults=(fault,),

@@ -26,6 +26,20 @@ def test_another_cause_in_an_accepted_layer_still_fails(two_faults):
     assert report.gone == ("The accepted stride at 'conv' was not found, but padding was.",)
 
 
+@pytest.mark.parametrize(
+    "cause", ["code", "soft-cap", "routing", "position-bias", "compiled", "quantisation"]
+)
+def test_an_entry_for_unknown_covers_what_was_traced_further(two_faults, cause):
+    report = replace(two_faults, faults=(replace(two_faults.faults[0], cause=cause),))
+    accepted = accepting(report, ("conv", "unknown"))
+    assert (accepted.verdict, accepted.gone) == ("match", ())
+    assert accepting(report, ("conv", "padding")).verdict == "diverged"
+
+
+def test_an_entry_for_unknown_covers_no_mistake_in_a_library_layer(two_faults):
+    assert len(accepting(two_faults, ("*", "unknown")).faults) == 2
+
+
 def test_a_fault_with_two_causes_needs_both_accepted(two_faults):
     first = two_faults.faults[0]
     report = replace(two_faults, faults=(replace(first, further=(replace(first, cause="bias"),)),))

@@ -16,7 +16,20 @@ from paritylab.report.html import to_html
 from paritylab.report.markdown import to_markdown
 from paritylab.report.wording import printable
 
-MARKDOWN_TAGS = {"h2", "h3", "p", "strong", "code", "table", "thead", "tbody", "tr", "th", "td"}
+MARKDOWN_TAGS = {
+    "h2",
+    "h3",
+    "p",
+    "strong",
+    "code",
+    "pre",
+    "table",
+    "thead",
+    "tbody",
+    "tr",
+    "th",
+    "td",
+}
 
 
 class Page(HTMLParser):

@@ -65,6 +65,40 @@ def test_many_different_faults_are_cut_short_unless_every_layer_is_asked_for(two
     assert printed(report, every_layer=True).count("Fix:") == 30
 
 
+def test_unproven_faults_that_look_alike_are_one_finding_and_others_are_not(two_faults):
+    unproven = {"cause": lambda _: "unknown", "confirmed": lambda _: False}
+    alike = repeated(two_faults, 45, explanation=lambda n: f"In {n} channels.", **unproven)
+    assert "1 fault in 45 layers" in printed(alike)
+    unlike = repeated(
+        two_faults, 2, explanation=["On the border.", "A scale."].__getitem__, **unproven
+    )
+    assert "2 faults" in printed(unlike)
+
+
+def test_a_note_does_not_read_like_a_fault(matching, two_faults):
+    note = replace(two_faults.faults[1], source=None)
+    text = printed(replace(matching, notes=(note,)), 200)
+    assert f"Note on norm (norm-eps): {note.explanation}\n  To be safe: {note.fix}" in text
+    assert not any(word in text for word in ("confirmed", "Fix", "Allowing"))
+
+
+def test_a_match_fits_on_a_screen(matching, two_faults):
+    names = [f"encoder.layer.{index}" for index in range(200)]
+    note = replace(two_faults.faults[1], fix="", source=None)
+    steps = (replace(row, phase=f"step {n}") for n in range(1, 65) for row in matching.layers)
+    report = replace(
+        matching,
+        layers=tuple(steps),
+        notes=tuple(replace(note, cause=name) for name in names),
+        unmatched={"a": tuple(names), "b": tuple(names)},
+        structure=tuple((name, None) for name in names),
+        copy_remarks=tuple(names),
+    )
+    text = printed(report, 100)
+    assert len(text.splitlines()) <= 24
+    assert "[step 1 … step 64]" in text and "196 more notes" in text
+
+
 def test_every_layer_says_how_it_was_paired(matching):
     for width in (80, 160):
         text = printed(matching, width, every_layer=True)
@@ -72,10 +106,12 @@ def test_every_layer_says_how_it_was_paired(matching):
         assert all(f"paired: {row.paired_by}" in text for row in matching.layers)
 
 
-def test_one_sided_layers_are_shown_beside_their_neighbours(matching):
+def test_one_sided_layers_are_shown_beside_their_neighbours_unless_all_agree(matching, two_faults):
     pairs = [(f"a{index}", f"b{index}") for index in range(20)]
     structure = (*pairs[:10], (None, "extra"), *pairs[10:])
-    report = replace(matching, structure=structure, unmatched={"a": (), "b": ("extra",)})
+    one_sided = {"structure": structure, "unmatched": {"a": (), "b": ("extra",)}}
+    assert "a9" not in printed(replace(matching, **one_sided))
+    report = replace(two_faults, **one_sided)
     assert "a9 b9 - extra a10 b10" in " ".join(printed(report).split())
     assert "Only in B, 1 layer: extra" in printed(report)
     assert "a3" not in printed(report)

@@ -153,7 +153,7 @@ def diff(
                 with_tables,
             )
             return
-        with outputs.progress() as progress:
+        with outputs.progress(host_a.folder) as progress:
             report = compare(host_a, host_b, options, progress)
         raise typer.Exit(EXIT_STATUS[outputs.show(report).verdict])
 

@@ -9,6 +9,9 @@ from functools import cached_property
 from pathlib import Path
 
 from rich.console import Console
+from rich.live import Live
+from rich.spinner import Spinner
+from rich.text import Text
 
 from paritylab.core.errors import ParityError
 from paritylab.core.files import check_output, write_text
@@ -17,6 +20,7 @@ from paritylab.report.github import publish
 from paritylab.report.html import to_html
 from paritylab.report.markdown import to_markdown
 from paritylab.report.model import Report
+from paritylab.report.progress import clear_progress, read_progress
 from paritylab.report.terminal import print_report
 
 _STDOUT = Path("-")
@@ -56,9 +60,20 @@ class Outputs:
                 check_output(path, *inputs)
 
     @contextmanager
-    def progress(self) -> Iterator[Callable[[str], object]]:
-        with Console(stderr=True).status("Starting", refresh_per_second=4) as status:
-            yield status.update
+    def progress(self, folder: Path) -> Iterator[Callable[[str], object]]:
+        """A spinner with the stage that is given to it, and the layer that the stage has reached."""
+        spinner, stages = Spinner("dots", style="status.spinner"), ["Starting"]
+
+        def begin(stage: str) -> None:
+            clear_progress(folder)
+            stages.append(stage)
+
+        def current() -> Spinner:
+            spinner.update(text=Text(": ".join(filter(None, [stages[-1], read_progress(folder)]))))
+            return spinner
+
+        with Live(console=Console(stderr=True), transient=True, get_renderable=current):
+            yield begin
 
     def show(self, report: Report) -> Report:
         """Print and write the report, with the project's known differences accepted."""

@@ -19,6 +19,8 @@ from paritylab_adapters.eager.describe import (
     weighted,
 )
 
+GRIDS = {"asymmetric": "origin", "align_corners": "corners", "half_pixel": "half_pixel"}
+
 
 def _sliding(x: Any, window: Any, given: dict[str, Any]) -> dict[str, Any]:
     rank, automatic = len(window), given.get("auto_pad", "NOTSET")
@@ -140,22 +142,37 @@ def _pad(
 def _resize(
     out: Any, x: Any, roi: Any = None, scales: Any = None, sizes: Any = None, **given: Any
 ) -> Described:
-    kernel = given.get("mode", "nearest")
-    grids = {"asymmetric": "origin", "align_corners": "corners", "half_pixel": "half_pixel"}
-    written = given.get("coordinate_transformation_mode", "half_pixel").removeprefix("pytorch_")
-    rounding = "floor" if written == "asymmetric" else "round_prefer_ceil"
-    if written not in grids or out.shape[:2] != x.shape[:2] or given.get("exclude_outside"):
+    kernel, axes = given.get("mode", "nearest"), given.get("axes", range(x.ndim))
+    written = given.get("coordinate_transformation_mode", "half_pixel")
+    if written == "pytorch_half_pixel" and 1 not in out.shape[2:]:
+        written = "half_pixel"
+    cubic = given.get("cubic_coeff_a", -0.75)
+    usual_border = bool(given.get("exclude_outside")) == (kernel == "cubic" and cubic == -0.5)
+    if written not in GRIDS or out.shape[:2] != x.shape[:2] or not usual_border:
         return None
-    if kernel == "nearest" and given.get("nearest_mode") != rounding:
-        return None
-    settings = {"size": out.shape[2:], "kernel": kernel, "grid": grids[written]}
-    settings |= {
-        "antialias": bool(given.get("antialias")),
-        "cubic": given.get("cubic_coeff_a", -0.75),
-    }
-    if scales is not None and scales.size == x.ndim:
-        settings["scale"] = tuple(scales[2:].tolist())
+    settings = {"size": out.shape[2:], "kernel": kernel, "grid": GRIDS[written]}
+    settings |= {"antialias": bool(given.get("antialias")), "cubic": cubic}
+    if scales is not None and scales.size:
+        factors = dict(zip(np.mod(axes, x.ndim).tolist(), scales.tolist()))
+        settings["scale"] = tuple(factors.get(axis, 1.0) for axis in range(2, x.ndim))
+    rounding = given.get("nearest_mode", "round_prefer_floor")
+    if kernel == "nearest" and rounding != nearest_mode(settings["grid"]):
+        # Whole factors leave no sample halfway between two pixels, where the roundings differ.
+        whole = all(new % old == 0 for new, old in zip(out.shape, x.shape))
+        if not (whole and written == "half_pixel" and rounding == "round_prefer_floor"):
+            return None
     return Op("resize", settings), [x]
+
+
+def _old_resize(out: Any, x: Any, scales: Any, mode: str = "nearest") -> Described:
+    """Upsample, and Resize before opset 11, which always sample from the origin."""
+    given = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+    return _resize(out, x, None, np.asarray(scales), None, mode=mode, **given)
+
+
+def nearest_mode(grid: str) -> str:
+    """The rounding by which ONNX's nearest Resize samples as the other frameworks do."""
+    return "floor" if grid == "origin" else "round_prefer_ceil"
 
 
 def _hard_sigmoid(out: Any, x: Any, alpha: float = 0.2, beta: float = 0.5) -> Described:
@@ -217,4 +234,5 @@ DESCRIBERS: dict[str, Describer] = {
         describe.split(out, x, axis=axis) if isinstance(out, tuple) else None
     ),
     "Transpose": lambda out, x, perm=None: describe.transpose(x, perm or axes_of(x, None)[::-1]),
+    "Upsample": _old_resize,
 }

@@ -2,6 +2,7 @@
 
 from paritylab.graph import Op
 from paritylab_adapters.fixing import is_training, norm_with_eps
+from paritylab_adapters.onnx.describe import GRIDS, nearest_mode
 
 _FUNCTIONS = {
     "gelu": 'Gelu(approximate="none")',
@@ -9,7 +10,7 @@ _FUNCTIONS = {
     "relu6": "Clip(min=0, max=6)",
     **{name: name.title() for name in ("mish", "relu", "selu", "sigmoid", "softplus", "tanh")},
 }
-_GRIDS = {"origin": "asymmetric", "corners": "align_corners", "half_pixel": "half_pixel"}
+_GRIDS = {grid: written for written, grid in GRIDS.items()}
 
 
 def fix(cause: str, wanted: Op, found: Op) -> str | None:
@@ -27,11 +28,26 @@ def fix(cause: str, wanted: Op, found: Op) -> str | None:
         case "activation", "activation":
             return _FUNCTIONS.get(settings["function"])
         case "resize", "resize":
-            grid = f'coordinate_transformation_mode="{_GRIDS[settings["grid"]]}"'
-            return f'Resize(mode="{settings["kernel"]}", {grid}, antialias={int(settings.get("antialias", 0))})'
+            return _resize(wanted)
         case _, "conv" | "pool":
             return _window(cause, wanted)
     return None
+
+
+def _resize(op: Op) -> str:
+    kernel, grid, cubic = (
+        op.settings["kernel"],
+        op.settings["grid"],
+        op.settings.get("cubic", -0.75),
+    )
+    attributes = [f'mode="{kernel}"', f'coordinate_transformation_mode="{_GRIDS[grid]}"']
+    if kernel == "nearest":
+        attributes.append(f'nearest_mode="{nearest_mode(grid)}"')
+    elif op.settings.get("antialias"):  # older opsets do not have the attribute
+        attributes.append("antialias=1")
+    if kernel == "cubic":
+        attributes.append(f"cubic_coeff_a={cubic}, exclude_outside={int(cubic == -0.5)}")
+    return f"Resize({', '.join(attributes)})"
 
 
 def _window(cause: str, op: Op) -> str | None:

@@ -58,7 +58,8 @@ def _declared(name: str, value: Any) -> Any:
         kind = helper.np_dtype_to_tensor_dtype(value[0].dtype) if value else onnx.TensorProto.FLOAT
         return helper.make_tensor_sequence_value_info(name, kind, None)
     kind = helper.np_dtype_to_tensor_dtype(value.dtype)
-    return helper.make_tensor_value_info(name, kind, [None] * value.ndim)
+    # With open sizes, the shape inference of Resize and of many fused nodes refuses the node.
+    return helper.make_tensor_value_info(name, kind, value.shape)
 
 
 def _one_of_many() -> Any:

@@ -55,7 +55,8 @@ def _describer(node: Any, graph: Graph) -> Describer | None:
     given = {k: as_written(v) if isinstance(v, float) else v for k, v in attributes(node).items()}
     if node.op_type.endswith("Softmax") and graph.opset < 13:
         given = {"axis": 1, **given, "flattens": True}
-    return partial(DESCRIBERS[node.op_type], **given)
+    kind = "Upsample" if node.op_type == "Resize" and graph.opset < 11 else node.op_type
+    return partial(DESCRIBERS[kind], **given)
 
 
 def _known(op: Op, out: Any, x: Any) -> Described:

@@ -1,7 +1,7 @@
 """A side that carries its cache from one step to the next."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,15 +27,16 @@ class Decoder(Side):
     """Its feed holds the whole sequence so far, of which a model with a cache is given the rest."""
 
     def __init__(self, side: Side, cached: bool, role: str) -> None:
-        self.side, self.cached, self.tensors = side, cached, side.tensors
-        self._profile = profile = side.profile()
-        adapter = adapters().get(profile.framework)
+        self._given, self.cached, self.tensors = side, cached, side.tensors
+        adapter = adapters().get(side.profile().framework)
         own = (
             adapter
             and adapter.has("decoding")
             and parts(adapter)["decoding"].convention(side, cached)
         )
         self.convention: Convention = own or Convention()
+        self.side = self.convention.side or side
+        self._profile = profile = self.side.profile()
         self._advice = f"Use --no-cache-{role.lower()} (cache= in Python) to run it without one."
         if not profile.live:
             raise ParityError("A recording cannot decode. Give a model, or leave out --decode.")
@@ -55,8 +56,8 @@ class Decoder(Side):
     def versions(self) -> dict[str, str]:
         return self.side.versions()
 
-    def prepare(self, text: Sequence[str], image: Path | None) -> Feed | None:
-        return self.side.prepare(text, image)
+    def prepare(self, text: Sequence[str], file: Path | None) -> Feed | None:
+        return self._given.prepare(text, file)
 
     def keep(self, store: Store, weight: Array) -> Tensor:
         """Every step has the same weights, which are stored once."""
@@ -66,6 +67,12 @@ class Decoder(Side):
         return self._weights[key]
 
     def run(self, feed: Feed, tape: Tape) -> None:
+        self._step(self.side.run, feed, tape)
+
+    def run_unobserved(self, feed: Feed, tape: Tape) -> None:
+        self._step(self.side.run_unobserved, feed, tape)
+
+    def _step(self, run: Callable[[Feed, Tape], None], feed: Feed, tape: Tape) -> None:
         declare = tape.outputs
 
         def declare_logits(result: Any, optional: Sequence[str] = ()) -> None:
@@ -77,7 +84,7 @@ class Decoder(Side):
         if self.cached:  # a model may write to its cache, and each step is run several times
             keywords[self.convention.keyword] = copy.deepcopy(self._cache)
         rest = Prompt(feed, self._profile).after(self._done)
-        self.side.run(Feed(rest.args, {**rest.kwargs, **keywords}), tape)
+        run(Feed(rest.args, {**rest.kwargs, **keywords}), tape)
 
     def advance(self, feed: Feed, isolation: Isolation | None = None) -> Array:
         """Run a step for good, and give its logits.

@@ -4,17 +4,15 @@ import numpy as np
 
 from paritylab.core.arrays import Array
 from paritylab.core.errors import ParityError
-from paritylab.inputs.arguments import parameter_names, role_of
+from paritylab.inputs.arguments import keys_by_role
 from paritylab.sides.base import Feed, Profile
 
 
 class Prompt:
     def __init__(self, feed: Feed, profile: Profile) -> None:
-        named = {str(index): name for index, name in enumerate(parameter_names(profile))}
         arrays = {key: x for key, x in feed.arrays.items() if x.ndim == 2}
-        keys = {role_of(named.get(key, key)): key for key in arrays}
-        integers = (key for key, x in arrays.items() if x.dtype.kind in "iu")
-        tokens = keys.get("decoder tokens") or keys.get("tokens") or next(integers, None)
+        keys = {role: key for role, key in keys_by_role(feed, profile).items() if key in arrays}
+        tokens = keys.get("decoder tokens") or keys.get("tokens")
         if tokens is None or arrays[tokens].dtype.kind not in "iu" or not arrays[tokens].size:
             raise ParityError(
                 "--decode needs a prompt of token ids, as [batch, positions]. Give --text or --input."

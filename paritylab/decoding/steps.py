@@ -9,7 +9,9 @@ from paritylab.core.errors import ParityError
 from paritylab.decoding.decoder import Decoder
 from paritylab.decoding.prompts import Prompt
 from paritylab.decoding.windows import Windows
+from paritylab.inputs.front_ends import with_front_ends
 from paritylab.inputs.options import Options
+from paritylab.inputs.reach import NOT_REACHED
 from paritylab.isolate.links import Isolation
 from paritylab.pipeline.recording import Recording, record_both
 from paritylab.pipeline.stages import Progress, conclude, examine
@@ -35,7 +37,7 @@ def compare_decoding(a: Host, b: Host, options: Options, progress: Progress = st
         reports[step] = _in_phase(report, f"step {step}")
         if report.verdict != "match":
             break
-    return _merged(list(reports.values()), options)
+    return with_front_ends(_merged(list(reports.values()), options), first.input)
 
 
 @dataclass
@@ -125,12 +127,14 @@ def _in_phase(report: Report, phase: str) -> Report:
 
 def _merged(reports: list[Report], options: Options) -> Report:
     last = reports[-1]
-    notes = {(n.layer, n.cause): n for report in reversed(reports) for n in report.notes}
+    found = (note for report in reversed(reports) for note in report.notes)
+    notes = {(note.layer, note.cause): note for note in found if note.cause != NOT_REACHED}
+    unreached = (note for note in last.notes if note.cause == NOT_REACHED)  # by the longest step
     unfinished = f"The steps after step {len(reports)} were not compared."
     return replace(
         last,
         layers=tuple(row for report in reports for row in report.layers),
-        notes=tuple(notes.values()),
+        notes=(*notes.values(), *unreached),
         reasons=last.reasons + (unfinished,) * (len(reports) < options.decode),
         input=f"{last.input}, decoded for {options.decode} steps on A's tokens",
     )

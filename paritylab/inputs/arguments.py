@@ -29,6 +29,15 @@ def role_of(name: str) -> str:
     return _ROLES.get(name, name)
 
 
+def keys_by_role(feed: Feed, profile: Profile) -> dict[str, str]:
+    """The key of each of the feed's arrays by its meaning. Ids under any other name are tokens."""
+    named = {str(index): name for index, name in enumerate(parameter_names(profile))}
+    keys = {role_of(named.get(key, key)): key for key in feed.arrays}
+    unknown = ((key, feed.arrays[key]) for role, key in keys.items() if role not in _SPELLINGS)
+    ids = [key for key, array in unknown if array.ndim == 2 and array.dtype.kind in "iu"]
+    return {"tokens": ids[0]} | keys if ids else keys
+
+
 def parameter_names(profile: Profile) -> list[str]:
     """In order. A model whose parameters all have defaults declares one input with no name."""
     return [*_required(profile), *profile.optional]

@@ -19,11 +19,19 @@ PREPARATIONS = {
     "unit": "scaled to 0-1",
     "raw": "left as 0-255",
 }
+_PICKLES = (".pt", ".pth", ".pkl", ".pickle", ".ckpt")
 
 
 def check_input(given: object) -> None:
-    if isinstance(given, str | os.PathLike):
-        readable(Path(given))
+    if not isinstance(given, str | os.PathLike):
+        return
+    readable(path := Path(given))
+    if path.suffix.lower() in _PICKLES:
+        raise ParityError(
+            f"{path} is a pickle, which could run code and is never loaded. An input is an .npy, "
+            ".npz or .safetensors file, an image, or a .wav or .flac file. "
+            'Save a tensor with numpy.save("x.npy", x.numpy()).'
+        )
 
 
 def read_image(path: Path, size: tuple[int, int], channels: int, preprocess: str) -> Array:
@@ -45,8 +53,8 @@ def read_image(path: Path, size: tuple[int, int], channels: int, preprocess: str
         Image.open(path, formats=sorted(formats)) as opened,
     ):
         image = ImageOps.exif_transpose(opened)
-        if image.mode.startswith("I"):  # 16 bits a pixel, which converting would clip
-            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+        if image.mode.startswith(("I", "F")):  # converting would clip such pixels
+            image = Image.fromarray(_in_8_bits(np.asarray(image), image.mode, path))
         image = image.convert("RGBA").convert("L" if channels == 1 else "RGB")
     fitted = ImageOps.fit(image, size[::-1], Image.Resampling.BILINEAR)
     pixels: Array = np.asarray(fitted, np.float32).reshape(*size, -1)
@@ -55,3 +63,14 @@ def read_image(path: Path, size: tuple[int, int], channels: int, preprocess: str
     if preprocess == "imagenet":
         pixels = (pixels - IMAGENET_MEAN[:channels]) / IMAGENET_DEVIATION[:channels]
     return np.asarray(pixels.transpose(2, 0, 1)[None], order="C")
+
+
+def _in_8_bits(pixels: Array, mode: str, path: Path) -> Array:
+    """A type of 32 bits says nothing of which value is white, so the first usual one is taken."""
+    if not np.isfinite(pixels).all():
+        raise ParityError(f"{path} has pixels that are NaN or infinite. Give an .npy file.")
+    if mode.startswith("I;16"):
+        return (pixels >> 8).astype(np.uint8)
+    black, peak = min(float(pixels.min()), 0), float(pixels.max())
+    white = next((usual for usual in (1, 255, 65535) if peak <= usual and not black), peak)
+    return np.asarray(np.rint((pixels - np.float64(black)) * 255 / (white - black or 1)), np.uint8)

@@ -13,6 +13,8 @@ from paritylab.sides.base import Setup
 from paritylab.sides.specs import BuiltIn, Code, Live, Placed, Saved, Spec
 from paritylab.traces.specs import parse_recorded
 
+_EXTRAS = {"hf": "hub", "timm": "hub"}  # what installs a prefix, unless it has an extra of its name
+
 
 def parse_side(side: Any, setup: Setup) -> Spec:
     if isinstance(side, Spec):
@@ -43,7 +45,7 @@ def _parse_text(text: str, setup: Setup) -> Spec:
         published = bool(colon) and prefix in adapter.prefixes
         if published or path.suffix.lower() in adapter.suffixes:
             if published:
-                require(adapter.prefixes[prefix], extra="hub")
+                require(adapter.prefixes[prefix], extra=_EXTRAS.get(prefix, prefix))
             else:
                 readable(path)
             adapter.check_installed()

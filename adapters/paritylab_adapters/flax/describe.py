@@ -5,7 +5,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax.linen import pooling
 
 from paritylab.graph import Op
 from paritylab.ops.spatial import same_padding
@@ -34,7 +33,7 @@ def sliding(x: Any, window: Any, stride: Any, dilation: Any, padding: Any) -> di
     return settings | named[padding.upper()]
 
 
-def _pool(function: str) -> Describer:
+def pool(function: str) -> Describer:
     def described(
         out: Any,
         inputs: Any,
@@ -113,8 +112,6 @@ FUNCTIONS: dict[Any, Describer | None] = {
     jnp.pad: describe.pad,
     jnp.take: describe.take,
     jnp.where: None,
-    pooling.avg_pool: _pool("mean"),
-    pooling.max_pool: _pool("max"),
 }
 NAMES = {
     "concatenate": "concat",

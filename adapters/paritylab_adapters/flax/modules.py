@@ -10,7 +10,8 @@ from flax import linen, nnx
 from paritylab.core.sources import Source, calling_line
 from paritylab_adapters.eager.capture import Capture
 from paritylab_adapters.eager.modules import modules_of, watching_modules
-from paritylab_adapters.eager.patching import hooked_attribute
+from paritylab_adapters.eager.patching import hooked_attribute, hooked_body
+from paritylab_adapters.flax.describe import pool
 from paritylab_adapters.flax.layers import LINEN_LAYERS, NNX_LAYERS
 from paritylab_adapters.restoring import restoring
 
@@ -36,7 +37,12 @@ def watching_linen(capture: Capture) -> Iterator[None]:
         run = partial(method, *args, **kwargs)
         return capture.module(path, type(module).__name__, source, (args, kwargs), run)
 
-    with hooked_attribute(linen.Module, "__post_init__", made), linen.intercept_methods(intercept):
+    with (
+        hooked_attribute(linen.Module, "__post_init__", made),
+        hooked_body(linen.avg_pool, partial(capture.step, "avg_pool", pool("mean"))),
+        hooked_body(linen.max_pool, partial(capture.step, "max_pool", pool("max"))),
+        linen.intercept_methods(intercept),
+    ):
         yield
 
 

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from paritylab.tape import Tape
 from paritylab_adapters.eager.patching import hooked_body
 from paritylab_adapters.eager.side import arguments
 from paritylab_adapters.flax.modules import nnx_modules, untouched
+from paritylab_adapters.flax.side import training_options
 from paritylab_adapters.flax.training_graph import JaxGraph, differentiate, distinct_results
 
 # Flax has no mode. By custom, a model is told through one of these arguments.
@@ -35,6 +37,11 @@ def _named(tree: Any) -> dict[str, Any]:
         return str(jax.tree_util.keystr(tuple(keys), simple=True, separator="."))
 
     return {name(path): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
+
+
+def _unless_traced(draw: Any, original: Any, key: Any, *args: Any, **kwargs: Any) -> Any:
+    """Linen traces each weight's initializer to check its shape, which is no draw of the model's."""
+    return (original if isinstance(key, jax.core.Tracer) else draw)(key, *args, **kwargs)
 
 
 class Trainer(TrainingSide):
@@ -65,7 +72,8 @@ class Trainer(TrainingSide):
         with untouched(self.modules), distinct_results(), ExitStack() as stack:
             for name in ("bernoulli", "normal", "uniform"):
                 function = inspect.unwrap(getattr(jax.random, name))
-                stack.enter_context(hooked_body(function, getattr(self, f"_{name}")))
+                hook = partial(_unless_traced, getattr(self, f"_{name}"))
+                stack.enter_context(hooked_body(function, hook))
             for module in [self.root] if "" in self.modules else self.modules.values():
                 module.train()
             if self.modules:
@@ -83,7 +91,7 @@ class Trainer(TrainingSide):
         switches = {name: value for name, value in self.switches.items() if name not in given}
         before = self.statistics()
         with linen.intercept_methods(note_scope), self.side.watched(tape):
-            result = self.side.call(*args, **kwargs, **switches)[0]
+            result = self.side.call(training_options(), args, {**kwargs, **switches})
         tape.outputs(result)
         after = self.statistics()
         self._earlier = {after[name].tobytes(): before[name] for name in before if name in after}
@@ -169,21 +177,21 @@ class Trainer(TrainingSide):
         held = self.scope.root._variables if self.scope else self.side.variables
         return {name: collection for name, collection in held.items() if name != "params"}
 
-    def _bernoulli(self, _: Any, key: Any, p: Any = 0.5, shape: Any = None, **__: Any) -> Any:
+    def _bernoulli(self, key: Any, p: Any = 0.5, shape: Any = None, **__: Any) -> Any:
         shape = np.shape(p) if shape is None else shape
         self.randomness.mask(1 - float(np.mean(p)), math.prod(shape))
         return jnp.ones(shape, bool)
 
-    def _normal(self, _: Any, key: Any, shape: Any = (), dtype: Any = None) -> Any:
+    def _normal(self, key: Any, shape: Any = (), dtype: Any = None, **_: Any) -> Any:
         return jnp.ones(shape, dtype)
 
     def _uniform(
         self,
-        _: Any,
         key: Any,
         shape: Any = (),
         dtype: Any = None,
         minval: Any = 0.0,
         maxval: Any = 1.0,
+        **_: Any,
     ) -> Any:
         return jnp.asarray(minval + (maxval - minval) * self.randomness.uniform(shape), dtype)

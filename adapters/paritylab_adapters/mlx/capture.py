@@ -42,7 +42,6 @@ class MlxCapture(Capture):
         self._constants: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._values: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self._latest: deque[Any] = deque(maxlen=_KEPT_ALIVE)
-        self._overwritten: list[tuple[Any, Any]] = []
 
     def from_numpy(self, array: Any) -> Any:
         return to_mlx(array)
@@ -78,7 +77,8 @@ class MlxCapture(Capture):
     @contextmanager
     def running(self) -> Iterator[None]:
         with ExitStack() as stack:
-            stack.callback(self._restore)
+            if "MLX_DISABLE_COMPILE" not in os.environ:
+                stack.callback(mx.enable_compile)
             mx.disable_compile()
             for owner in (mx, mx.fast, mx.fft, mx.linalg, mx.array):
                 for name, member in list(vars(owner).items()):
@@ -88,12 +88,6 @@ class MlxCapture(Capture):
                 hook = partial(self.step, name, describer)
                 stack.enter_context(hooked_body(_uncompiled(getattr(nn, name)), hook))
             yield
-
-    def _restore(self) -> None:
-        if "MLX_DISABLE_COMPILE" not in os.environ:
-            mx.enable_compile()
-        for tensor, before in reversed(self._overwritten):
-            tensor[...] = before
 
     def _hook(self, name: str, member: Any) -> Hook | None:
         if name == "__iter__":
@@ -118,10 +112,9 @@ class MlxCapture(Capture):
             return run(x, *rest)
         with self.quiet():
             before, rest = self.known((x, rest))
-            if self.is_constant(x):  # it may be the model's own state
+            if self.is_constant(x):  # it is about to become a value
                 before = mx.array(x)
                 self.are_constant([before])
-                self._overwritten.append((x, before))
             result = run(x, *rest)
             if not all(map(self.is_constant, self.tensors_in((before, rest)))):
                 self.record(name, describer, x, (before, *rest), {})

@@ -1,58 +1,111 @@
 """An MLX module, or a function that calls some, as a side."""
 
-from dataclasses import dataclass
+import gc
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import mlx.core as mx
+import numpy as np
 from mlx import nn
 
 from paritylab.core.errors import ParityError
 from paritylab.registry import referenced
 from paritylab.sides.base import Feed, InputSpec, Profile, Side
 from paritylab.tape import Tape
+from paritylab_adapters.compiling import uses_compiler
 from paritylab_adapters.eager.modules import modules_of, watching_modules
 from paritylab_adapters.eager.side import arguments, guess_input, profile_of
 from paritylab_adapters.mlx.capture import MlxCapture
 from paritylab_adapters.mlx.layers import LAYERS
+from paritylab_adapters.mlx.state import arrays_in, keeping, tables_in
 from paritylab_adapters.mlx.tensors import MlxTensors, to_mlx
-from paritylab_adapters.restoring import restoring
 
 TENSORS = MlxTensors()
+_COMPILED = type(mx.compile(lambda x: x))
 
 
 @dataclass
 class MlxSide(Side):
     model: Any
     first_input: InputSpec | None = None
+    tokenizer: Any = None
     tensors = TENSORS
 
     def modules(self) -> dict[str, Any]:
         return modules_of(self.model, nn.Module, lambda root: dict(root.named_modules()))
 
     def profile(self) -> Profile:
-        modules = self.modules().values()
-        tables = (m.weight.shape for m in modules if isinstance(m, nn.Embedding))
-        kernels = (
-            m.weight.shape for m in modules if isinstance(m, nn.Conv1d | nn.Conv2d | nn.Conv3d)
+        modules = self.modules()
+        embeddings = nn.Embedding | nn.QuantizedEmbedding
+        convolutions = nn.Conv1d | nn.Conv2d | nn.Conv3d
+        tables = (m.weight.shape for m in modules.values() if isinstance(m, embeddings))
+        kernels = (m.weight.shape for m in modules.values() if isinstance(m, convolutions))
+        first = self.first_input or guess_input(tables, kernels)
+        roots = [self.model, *modules.values()]
+        return replace(
+            profile_of("mlx", self.model, first),
+            runs_optimised=uses_compiler(roots, _is_compiled, "compile", ("mlx",)),
         )
-        return profile_of("mlx", self.model, self.first_input or guess_input(tables, kernels))
 
     def versions(self) -> dict[str, str]:
         return {**super().versions(), "mlx": mx.__version__}
 
+    def prepare(self, text: Sequence[str], file: Path | None) -> Feed | None:
+        return None if file or self.tokenizer is None else tokenized(self.tokenizer, text)
+
     def run(self, feed: Feed, tape: Tape) -> None:
-        modules, capture = self.modules(), MlxCapture(tape)
+        with self.untouched():
+            tape.outputs(self.forward(feed, tape))
+
+    def run_unobserved(self, feed: Feed, tape: Tape) -> None:
         args, kwargs = arguments(self.model, feed, tape, to_mlx)
-        states = [state for module in modules.values() for state in (module, vars(module))]
-        capture.are_constant(capture.tensors_in([states, referenced(self.model)]))
-        capture.are_values((args, kwargs))
-        with restoring(states), watching_modules(capture, modules, LAYERS), capture.running():
+        with self.untouched():
+            tape.outputs(self.model(*args, **kwargs))
+
+    def forward(self, feed: Feed, tape: Tape) -> Any:
+        """Call the model on `feed` with `tape` watching."""
+        capture = MlxCapture(tape)
+        args, kwargs = arguments(self.model, feed, tape, to_mlx)
+        given = arrays_in(tables_in([args, kwargs]))  # the inputs, and a cache
+        capture.are_constant(x for x in (*arrays_in(self._state()), *given) if not tape.key(x))
+        capture.are_values([x for x in given if tape.key(x)])
+        with watching_modules(capture, self.modules(), LAYERS), capture.running():
             result = self.model(*args, **kwargs)
             with capture.quiet():
-                tape.outputs(capture.recognised(result))
+                return capture.recognised(result)
+
+    def untouched(self) -> AbstractContextManager[None]:
+        """Afterwards the model holds what it did before. A cache that was passed in is not its own."""
+        return keeping(self._state())
+
+    def _state(self) -> list[dict[Any, Any]]:
+        return tables_in([self.model, *referenced(self.model).values()])
+
+
+def _is_compiled(thing: Any) -> bool:
+    """MLX's own activations are compiled too, and do not count."""
+    wrapped = gc.get_referents(thing) if isinstance(thing, _COMPILED) else []
+    return any(callable(f) and not f.__module__.startswith("mlx.") for f in wrapped)
+
+
+def tokenized(tokenizer: Any, text: Sequence[str]) -> Feed:
+    """Encoded as `mlx_lm.generate` encodes a prompt, and padded at the start."""
+    rows = [tokenizer.encode(each) for each in text]
+    ids, mask = np.zeros((2, len(rows), max(map(len, rows))), np.int64)
+    for index, row in enumerate(rows):
+        start = ids.shape[1] - len(row)
+        ids[index, start:], mask[index, start:] = row, 1
+    return Feed((), {"input_ids": ids, "attention_mask": mask})
 
 
 def wrap(model: Any) -> MlxSide:
+    """A model may come with its tokenizer, as `mlx_lm.load` returns them."""
+    tokenizer = None
+    if isinstance(model, tuple) and len(model) == 2 and hasattr(model[1], "encode"):
+        model, tokenizer = model
     if not callable(model):
         raise ParityError(f"This {type(model).__name__} cannot be called. Give it a __call__.")
-    return MlxSide(model)
+    return MlxSide(model, tokenizer=tokenizer)

@@ -5,7 +5,7 @@ from typing import Any
 from paritylab.sides.base import Side
 from paritylab.sides.parts.decoding import Convention
 
-_CACHES = ("past_key_values", "cache")  # the name depends on the release
+_CACHES = ("cache", "past_key_values", "cache_params", "state")  # by the release and the model
 
 
 def convention(side: Side, cached: bool) -> Convention | None:

@@ -1,4 +1,4 @@
-"""Models of the transformers library: `hf:ID`, or `hf:ID:OPTION,OPTION`."""
+"""Models of the transformers library: `hf:ID`, `hf:ID@REVISION`, `hf:ID:OPTION,OPTION`."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -9,9 +9,11 @@ import numpy as np
 import transformers
 from PIL import Image, ImageOps
 
+from paritylab.core.audio import is_audio, read_audio
 from paritylab.core.errors import ParityError, first_line
 from paritylab.sides.base import Feed, InputSpec, Profile
 from paritylab_adapters.eager.side import parameters_of
+from paritylab_adapters.published import parse_published
 from paritylab_adapters.torch.side import TorchSide
 
 _ATTENTIONS = ("eager", "sdpa")
@@ -23,6 +25,7 @@ _SEEDED_TOKENS = 16
 @dataclass
 class HubSide(TorchSide):
     repository: str = ""
+    revision: str | None = None
 
     def profile(self) -> Profile:
         general = super().profile()
@@ -34,26 +37,32 @@ class HubSide(TorchSide):
     def versions(self) -> dict[str, str]:
         return {**super().versions(), "transformers": transformers.__version__}
 
-    def prepare(self, text: Sequence[str], image: Path | None) -> Feed:
-        """Text and an image as the model's own processor prepares them."""
+    def prepare(self, text: Sequence[str], file: Path | None) -> Feed:
+        """Text, an image or a sound as the model's own processor prepares them."""
         config, first = self.model.config, self.profile().inputs[0]
         arrays: dict[str, Any] = {}
-        if text and image:
-            processor = self._processor("AutoProcessor", "text with an image")
-            arrays |= processor(text=list(text), images=_opened(image), padding=True)
-        elif image:
-            arrays |= self._processor("AutoImageProcessor", "an image")(_opened(image))
+        if file and is_audio(file):
+            given, extractor = "a sound", self._processor("AutoFeatureExtractor", "a sound")
+            rate = extractor.sampling_rate
+            arrays |= extractor([read_audio(file, rate)] * (len(text) or 1), sampling_rate=rate)
+            if text and not config.is_encoder_decoder:
+                raise ParityError("The model has no decoder to read --text. Leave it out.")
+            if text:
+                arrays["decoder_input_ids"] = self._tokenized(text)["input_ids"]
+        elif file and text:
+            given, processor = "an image", self._processor("AutoProcessor", "text with an image")
+            arrays |= processor(text=list(text), images=_opened(file), padding=True)
+        elif file:
+            given, processor = "an image", self._processor("AutoImageProcessor", "an image")
+            arrays |= processor(_opened(file))
         else:
-            tokenizer = self._processor("AutoTokenizer", "text")
-            tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
-            arrays |= tokenizer(list(text), padding=True, truncation=True)
+            given, arrays = "text", self._tokenized(text)
             if config.is_encoder_decoder and first.name != "input_ids" and first.usual:
                 # The text is the decoder's, and the encoder hears seeded noise.
                 ids = arrays["input_ids"]
                 noise = np.random.default_rng(0).standard_normal((len(ids), *first.usual[1:]))
                 arrays = {first.name: noise.astype(np.float32), "decoder_input_ids": ids}
         if first.name not in arrays:
-            given = "an image" if image else "text"
             raise ParityError(f"The model takes {first.name}, which {given} does not give.")
         if config.is_encoder_decoder and "decoder_input_ids" not in arrays:
             # With one position, the decoder's mask and scale would have no effect.
@@ -89,10 +98,17 @@ class HubSide(TorchSide):
             return first, replace(tokens, name="decoder_input_ids")
         return (first,)
 
+    def _tokenized(self, text: Sequence[str]) -> dict[str, Any]:
+        tokenizer = self._processor("AutoTokenizer", "text")
+        tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+        return dict(tokenizer(list(text), padding=True, truncation=True))
+
     def _processor(self, kind: str, wanted: str) -> Any:
         try:
             loader = getattr(transformers, kind)
-            return loader.from_pretrained(self.repository, trust_remote_code=False)
+            return loader.from_pretrained(
+                self.repository, revision=self.revision, trust_remote_code=False
+            )
         except Exception as error:  # transformers passes on the hub client's errors
             raise ParityError(
                 f"{self.repository} has no processor for {wanted}: {first_line(error)}\n"
@@ -100,19 +116,20 @@ class HubSide(TorchSide):
             ) from None
 
 
-def load(name: str) -> HubSide:
+def load(text: str) -> HubSide:
     """The class that the checkpoint was saved from, less any pretraining head, in float32."""
-    repository, _, rest = name.partition(":")
-    settings, class_name = _options(rest)
+    repository, revision, options = parse_published(text)
+    settings, class_name = _options(options)
+    source = {"revision": revision, "trust_remote_code": False}
     try:
-        config = transformers.AutoConfig.from_pretrained(repository, trust_remote_code=False)
+        config = transformers.AutoConfig.from_pretrained(repository, **source)
         saved = next((n for n in config.architectures or () if _is_model_class(n)), "AutoModel")
         model, found = getattr(transformers, class_name or saved).from_pretrained(
-            repository, trust_remote_code=False, output_loading_info=True, **settings
+            repository, output_loading_info=True, **source, **settings
         )
     except Exception as error:  # transformers passes on the hub client's errors
         raise ParityError(
-            f"Cannot load hf:{repository}: {first_line(error)}\n"
+            f"Cannot load {text}: {first_line(error)}\n"
             "Check the ID. For a model that needs its own code, load it in FILE.py:NAME."
         ) from None
     if missing := sorted(found["missing_keys"]):
@@ -122,12 +139,12 @@ def load(name: str) -> HubSide:
         )
     if not class_name and saved.endswith(_PRETRAINING_HEADS):
         model = model.base_model
-    return HubSide(model.eval(), repository=repository)
+    return HubSide(model.eval(), repository=repository, revision=revision)
 
 
-def _options(text: str) -> tuple[dict[str, str], str]:
+def _options(options: list[str]) -> tuple[dict[str, str], str]:
     settings, class_name = {"dtype": "float32"}, ""
-    for option in filter(None, text.split(",")):
+    for option in options:
         if option in _ATTENTIONS:
             settings["attn_implementation"] = option
         elif option in _DTYPES:

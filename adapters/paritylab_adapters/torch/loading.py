@@ -10,7 +10,7 @@ def load(text: str, setup: Setup) -> Side:
     if prefix == "hf":
         from paritylab_adapters.torch import hub
 
-        return hub.load(name)
+        return hub.load(text)
     return _from_timm(name.removeprefix("timm/"))
 
 

@@ -4,6 +4,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from paritylab.sides.base import Side
+
 
 def _logits_and_cache(result: Any) -> tuple[Any, Any]:
     return (
@@ -20,3 +22,4 @@ class Convention:
     keyword: str = "cache"
     split: Callable[[Any], tuple[Any, Any]] = _logits_and_cache
     settings: Mapping[str, Any] = field(default_factory=dict)  # more keywords for every call
+    side: Side | None = None  # runs in the model's place: a function that calls it in this way

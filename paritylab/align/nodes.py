@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from paritylab.graph import Call, Trace, weight_size
-from paritylab.ops.kinds import CONTRACTS, LEARNED
+from paritylab.ops.kinds import CONTRACTS, GENERIC, LEARNED
 
 _STEPS = {"abs", "cos", "erf", "exp", "log", "neg", "rsqrt", "sin", "sqrt", "square"}
 ANY = "any"  # the family of a layer that could be anything
@@ -33,7 +33,9 @@ class Node:
 
     @cached_property
     def kind(self) -> str:
-        return self.calls[0].op.kind if len(self.calls) == 1 or self.fused else "opaque"
+        """Whatever is no kind of layer counts as opaque."""
+        kind = self.calls[0].op.kind
+        return kind if kind not in GENERIC and (len(self.calls) == 1 or self.fused) else "opaque"
 
     @cached_property
     def learned(self) -> bool:
@@ -85,7 +87,7 @@ def build_nodes(trace: Trace, other: Trace) -> list[Node]:
             trace.values[outputs[0]].size if outputs else 0,
             max(sizes),
         )
-        if call.op.kind == "opaque" and call.layer in learning and not node.learned:
+        if call.op.kind in GENERIC and call.layer in learning and not node.learned:
             node.family = ANY if call.op.settings.get("type") == "activation" else None
         if call.name in fused:
             node.fused, node.weight_size = True, sum(sizes)
@@ -105,7 +107,7 @@ def build_nodes(trace: Trace, other: Trace) -> list[Node]:
 
 def _family(call: Call, trace: Trace) -> str | None:
     op = call.op
-    if op.kind == "opaque":
+    if op.kind in GENERIC:
         is_layer = call.layer == call.parent or not trace.wired or weight_size(call) > 1
         return ANY if is_layer or (call.guessed and not op.settings) else None
     if op.kind == "arithmetic":
@@ -123,7 +125,7 @@ def _siblings(trace: Trace, other: Trace) -> Iterable[list[Call]]:
 
     def shapes(each: Trace, rest: Trace) -> Counter[tuple[int, ...]]:
         """Without the layers that the other side holds in code that cannot be read."""
-        hidden = {call.fingerprint for call in rest.of_kind("opaque")} - {0}
+        hidden = {call.fingerprint for call in rest.calls if call.op.kind in GENERIC} - {0}
         denses = (call for call in each.of_kind("dense") if "weight" in call.op.weights)
         return Counter(
             tuple(call.op.weights["weight"].shape)
@@ -156,7 +158,7 @@ def unpadded(trace: Trace, call: Call) -> str:
     """A call's input. Hidden code that enlarges the input of a convolution is taken for padding."""
     key = origin(trace, call.inputs[0], ("identity", "pad"))
     before = trace.producer[key]
-    if call.op.kind == "conv" and before.op.kind == "opaque" and len(before.inputs) == 1:
+    if call.op.kind == "conv" and before.op.kind in GENERIC and len(before.inputs) == 1:
         source = before.inputs[0]
         if not before.op.weights and trace.values[source].size < trace.values[key].size:
             return source

@@ -27,6 +27,8 @@ _SPIKE = 4  # one element may be off by this many budgets of the largest element
 class Budget:
     error: float
     spike: float
+    doubtful: bool = False  # jitter alone made it so wide that it could hide a real fault
+    exact: bool = False  # the two sides were shown to agree in float64
 
     def allows(self, gap: Gap) -> bool:
         return gap.error <= self.error and gap.spike <= self.spike
@@ -94,5 +96,7 @@ def _sinusoid_length(op: Op) -> int:
     if table is None or len(table.shape) < 2 or not 0 < math.prod(table.shape) <= _LARGEST_TABLE:
         return 0
     values = np.abs(np.asarray(table, np.float32))
-    sinusoid = values.max() == 1 and ((values > 0) & (values < 1)).any()
+    between = (values > 0) & (values < 1)
+    has_angle_zero = not between.any(-1).all()  # a row of zeros and ones alone
+    sinusoid = values.max() == 1 and between.any() and has_angle_zero
     return max(table.shape[:-1]) if sinusoid else 0

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from paritylab.core.arrays import Array
+from paritylab.core.arrays import Array, widened
 from paritylab.core.errors import ParityError, suggest
 from paritylab.graph import Call, Trace
 
@@ -28,7 +28,7 @@ class Tolerance:
         return f"{self.pattern}: atol={self.atol:g}, rtol={self.rtol:g}{where}"
 
     def allows(self, a: Array, b: Array) -> bool:
-        a, b = np.asarray(a, np.float64), np.asarray(b, np.float64)
+        a, b = widened(np.asarray(a)), widened(np.asarray(b))
         return a.shape == b.shape and np.allclose(b, a, self.rtol, self.atol)
 
     def names(self, labels: Iterable[str]) -> bool:

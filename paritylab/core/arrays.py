@@ -86,6 +86,11 @@ def roundoff(dtype: str) -> float:
     return float(float_info(dtype).eps) / 2 if is_float(dtype) or "complex" in dtype else 0.0
 
 
+def widened(array: Array) -> Array:
+    """In float64, or in complex128 if it is complex."""
+    return array.astype(np.complex128 if np.iscomplexobj(array) else np.float64, copy=False)
+
+
 def compact(dtype: str, shape: Sequence[int | None]) -> str:
     """`f32[1,3,224,224]`."""
     short = dtype.replace("float", "f").replace("int", "i").replace("ui", "u")

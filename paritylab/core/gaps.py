@@ -9,6 +9,7 @@ from paritylab.core.arrays import Array, Resident
 
 _CHUNK = 1 << 16  # elements; two inputs and their difference stay in cache
 MASKED = -9e3  # scores at or below this were masked out, and would swamp the norm
+_APART = 100  # times the rest; a tensor that is simply large has no such step
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,11 @@ def measure(ours: Array, theirs: Array) -> Gap:
             return measure(*(np.stack([x.real, x.imag]) for x in (ours, theirs)))
         *squares, worst, low, high = _moments(ours.reshape(-1), theirs.reshape(-1))
     scale = max(squares[:2])
-    if all(map(math.isfinite, squares)) and low > MASKED and (scale > 1e-18 or not worst):
+    if (
+        all(map(math.isfinite, squares))
+        and max(high, -low) < -MASKED
+        and (scale > 1e-18 or not worst)
+    ):
         return Gap(math.sqrt(squares[2] / scale) if worst else 0.0, worst, max(high, -low))
     return _measure_extremes(np.asarray(ours, np.float64), np.asarray(theirs, np.float64))
 
@@ -63,6 +68,7 @@ def _measure_extremes(ours: Array, theirs: Array) -> Gap:
     """The slow way, for tensors with NaN, infinities, masks or values near their type's limits."""
     nan = np.isnan(ours) & np.isnan(theirs)
     masked = (ours <= MASKED) & (theirs <= MASKED) & np.isclose(ours, theirs, rtol=1e-6, atol=0)
+    masked |= _huge(ours, theirs)
     kept = ~(nan | (masked & ~masked.all()) | (np.isinf(ours) & (ours == theirs)))
     a, b = ours[kept], theirs[kept]
     if not (np.isfinite(a).all() and np.isfinite(b).all()):
@@ -73,3 +79,12 @@ def _measure_extremes(ours: Array, theirs: Array) -> Gap:
     a, b = a / peak, b / peak
     error = np.linalg.norm(a - b) / max(np.linalg.norm(a), np.linalg.norm(b))
     return Gap(float(error), float(np.abs(a - b).max()) * peak, peak, bool(nan.any()))
+
+
+def _huge(ours: Array, theirs: Array) -> Array:
+    """Equal elements far above all others, such as a fill or a timestamp. They would set the scale."""
+    sizes = np.abs(ours)
+    huge: Array = (sizes >= -MASKED) & np.isclose(ours, theirs, rtol=1e-6, atol=0)
+    rest = sizes[sizes < -MASKED]
+    stand_apart = rest.any() and _APART * rest.max() < sizes.min(where=huge, initial=np.inf)
+    return huge & bool(stand_apart)

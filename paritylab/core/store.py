@@ -4,6 +4,7 @@ import math
 import mmap
 import threading
 import uuid
+import weakref
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -18,6 +19,8 @@ from paritylab.core.errors import ParityError
 _ALIGNMENT = 64
 _MOST_WRITING = 4
 _MAP_FROM_BYTES = 1 << 18  # below this, reading is cheaper than mapping
+_MOST_MAPS = 64  # each keeps a file open, and macOS allows a process 256
+_maps: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,7 @@ class Stored:
         count = math.prod(self.shape)
         length = count * self.dtype.itemsize
         with Path(self.path).open("rb", buffering=0) as file:
-            if length < _MAP_FROM_BYTES:
+            if length < _MAP_FROM_BYTES or len(_maps) >= _MOST_MAPS:
                 file.seek(self.offset)
                 array = np.frombuffer(file.read(length), self.dtype)
             else:
@@ -41,6 +44,7 @@ class Stored:
                 mapped = mmap.mmap(
                     file.fileno(), skip + length, offset=self.offset - skip, access=mmap.ACCESS_READ
                 )
+                _maps.add(mapped)
                 array = np.frombuffer(mapped, self.dtype, count, skip)
         return np.array(array.reshape(self.shape), dtype, copy=copy)
 

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -46,6 +46,45 @@ def make_input(given: Any, options: Options, own: Profile, other: Callable[[], P
         )
         return Input(feed, f"{describe(feed)} from {path.name}")
     return _image(path, options, own, other)
+
+
+def open_axes(spec: InputSpec, rank: int) -> set[int]:
+    """The axes whose size a model may leave free: the batch, and those of space or time."""
+    if spec.shape and len(spec.shape) == rank:
+        return {axis for axis, size in enumerate(spec.shape) if size is None}
+    layout = spec.layout or ("NW" if spec.vocabulary or "mask" in spec.name else "N")
+    return {axis for axis, letter in enumerate(layout[:rank]) if letter != "C"}
+
+
+def other_sizes(feed: Feed, own: Profile, other: Profile, seed: int) -> Iterator[Feed]:
+    """Seeded inputs of sizes that neither side rules out, the most revealing first.
+
+    An odd size where the first was even shows a mistake in padding. Some models take only halves.
+    """
+    rng, arrays = np.random.default_rng(seed + 1), list(feed.arrays.values())
+    specs = own.inputs if len(own.inputs) == len(arrays) else [InputSpec()] * len(arrays)
+    free = [open_axes(spec, x.ndim) for spec, x in zip(specs, arrays)]
+    if any(spec.shape and spec.shape[0] for spec in other.inputs):
+        free = [axes - {0} for axes in free]
+    if any(spec.shape and all(spec.shape[1:]) for spec in other.inputs):
+        free = [axes & {0} for axes in free]
+    tried = {tuple(x.shape for x in arrays)}
+    for resized in (lambda n: n - (n // 8 | 1), lambda n: n // 2, int):
+        shapes = tuple(
+            tuple(
+                n if axis not in axes else max(resized(n), 1) if axis else n + 1
+                for axis, n in enumerate(x.shape)
+            )
+            for x, axes in zip(arrays, free)
+        )
+        if shapes not in tried:
+            tried.add(shapes)
+            yield Feed(tuple(_like(x, shape, rng) for x, shape in zip(arrays, shapes)))
+
+
+def _like(array: Array, shape: Shape, rng: np.random.Generator) -> Array:
+    """Drawn from the array's own values, which the model is known to take."""
+    return rng.choice(array.ravel(), shape)
 
 
 def as_feed(given: Any) -> Feed:

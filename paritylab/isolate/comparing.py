@@ -10,7 +10,7 @@ from paritylab.align.views import View, declared_view, nearest_view, reordering,
 from paritylab.budgets.budget import Budget, allowance, cheap_budget, unit_of
 from paritylab.budgets.masks import hidden_in
 from paritylab.budgets.tolerances import Tolerance, rules_by_call
-from paritylab.core.arrays import Array, Resident, sample
+from paritylab.core.arrays import Array, Resident, roundoff, sample
 from paritylab.core.gaps import Gap, measure
 from paritylab.core.layouts import common_orders
 from paritylab.graph import Call, Value
@@ -49,6 +49,8 @@ class Comparer:
         our_step = plan.ours.segment(key, self.links, STEP_CALLS)
         their_step = plan.theirs.segment(target.key, self.claimed, STEP_CALLS)
         unit = max(unit_of(plan.ours, our_step), unit_of(plan.theirs, their_step))
+        if not all(roundoff(each.dtype.name) for each in (ours, recorded) if not stays):
+            unit = 0.0  # ids and counts are exact, whichever type the other side holds them in
         isolated = plan.stuck.isdisjoint(call.name for call in our_step)
         budget = self._budget(our_step, their_step, unit, isolated)
         gap, masked = measure(ours, theirs), False

@@ -34,6 +34,7 @@ class Plan:
     masks: list[Array] = field(default_factory=list)
     stuck: frozenset[str] = frozenset()  # our calls that can only repeat their recorded output
     only: frozenset[str] | None = None  # the targets to judge, if not all; the rest just feed them
+    optional: frozenset[str] = frozenset()  # targets that are passed over unless they agree
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,8 @@ class Isolation:
     links: Mapping[str, Link]  # by our key, in our order
     seen: Mapping[str, Tensor]  # what we computed, for values that are unpaired or differ
     failure: str = ""  # why the run ended early
+    passed_over: Mapping[str, Link] = field(default_factory=dict)  # optional pairs that differ
+    untrusted: str = ""  # why the pairs from some point on were left out
 
     @cached_property
     def partners(self) -> set[str]:

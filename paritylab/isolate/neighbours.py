@@ -88,6 +88,7 @@ class Neighbours:
 def _norm(array: Any) -> float:
     if isinstance(array, Resident):
         return math.sqrt(array.moments(array)[0])
-    flat = np.asarray(array).reshape(-1).astype(np.float32, copy=False)
+    flat = np.asarray(array).reshape(-1)
+    flat = (np.abs(flat) if np.iscomplexobj(flat) else flat).astype(np.float32, copy=False)
     with np.errstate(all="ignore"):
         return math.sqrt(sum(float(x @ x) for x in np.array_split(flat, flat.size // _CHUNK + 1)))

@@ -12,8 +12,10 @@ from paritylab.replay.rerun import rerun
 from paritylab.sides.base import Side, Stop
 
 
-def isolate(side: Side, plan: Plan) -> tuple[dict[str, Link], dict[str, Tensor], str]:
-    """The links, the values seen, and the model's error if it could not take their values."""
+def isolate(
+    side: Side, plan: Plan
+) -> tuple[dict[str, Link], dict[str, Tensor], str, dict[str, Link]]:
+    """The fields of an `Isolation` after its plan, which the caller has already."""
     with Store(plan.folder) as store:
         run = _Substitution(Comparer(plan, side.tensors), store)
         try:
@@ -21,8 +23,8 @@ def isolate(side: Side, plan: Plan) -> tuple[dict[str, Link], dict[str, Tensor],
         except RunError as error:
             if run.error:
                 raise run.error from None
-            return run.comparer.links, run.seen, str(error)
-    return run.comparer.links, run.seen, ""
+            return run.comparer.links, run.seen, str(error), run.passed_over
+    return run.comparer.links, run.seen, "", run.passed_over
 
 
 class _Substitution:
@@ -30,6 +32,7 @@ class _Substitution:
         self.comparer, self.plan, self.store = comparer, comparer.plan, store
         self.neighbours = Neighbours(comparer)
         self.seen: dict[str, Tensor] = {}
+        self.passed_over: dict[str, Link] = {}
         self.error: Exception | None = None
         self.inner = _inner_values(self.plan.ours)
         self.remaining = set(self.plan.only or ())
@@ -57,6 +60,8 @@ class _Substitution:
             found = (
                 neighbour if neighbour and (not found or self._gives_way(neighbour[0])) else found
             )
+        if found and not found[0].passed and key in self.plan.optional:
+            self.passed_over[key], found = found[0], None
         if not found or not found[0].passed or found[0].masked:
             self.seen[key] = self.store.put(ours)
         if not found:

@@ -4,19 +4,26 @@ ELU is often exp(x) - 1, and GELU has 1 + erf(x). Their error is a rounding of t
 small the result is.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from paritylab.budgets.budget import SINGLE
 from paritylab.core.arrays import Array
 from paritylab.graph import Op
+from paritylab.ops import evaluate
 
 _FEWEST = 16  # elements; fewer could fall on a grid by luck
 _SMALLER = 4  # times, than its terms, for a result to count as cancelled
 
 
-def kernel_noise(op: Op, x: Array, unit: float) -> Array | None:
+def kernel_noise(op: Op, inputs: Sequence[Array], unit: float) -> Array | None:
     """The typical error of each element. None where it is in proportion to the result."""
-    function = op.settings.get("function")
+    x, function = inputs[0], op.settings.get("function")
+    if op.kind == "cdist" and len(inputs) == 2:  # kernels expand the square: |x|² + |y|² - 2xy
+        rows, columns = (np.square(each, dtype=np.float64).sum(-1) for each in inputs)
+        lost = unit * (rows[..., :, None] + columns[..., None, :])
+        return np.asarray(lost / np.sqrt(np.square(evaluate(op, inputs)[0]) + lost + 1e-300))
     if function in ("elu", "celu", "selu"):
         alpha = 1.76 if function == "selu" else abs(float(op.settings.get("alpha", 1)))
         return np.where(x < 0, unit * alpha / 2, 0.0)

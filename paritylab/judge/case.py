@@ -8,22 +8,20 @@ from typing import Any
 
 import numpy as np
 
-from paritylab.budgets.budget import SINGLE, Budget, underflow
+from paritylab.budgets.budget import SINGLE, Budget
 from paritylab.budgets.masks import hidden_in
-from paritylab.core.arrays import Array, Shape, roundoff, sample
+from paritylab.core.arrays import Array, Shape, roundoff, widened
 from paritylab.core.gaps import Gap, measure
 from paritylab.graph import Call, Op, Trace
 from paritylab.isolate.links import Isolation, Link
-from paritylab.judge.cancelling import kernel_noise
-from paritylab.judge.summing import loop_error
+from paritylab.judge.noise import rounding_noise
 from paritylab.ops import computable, evaluate
 from paritylab.ops.kinds import CONTRACTS, LEARNED
 from paritylab.replay import steps
-from paritylab.replay.jitter import jitter, jitter_sizes
-from paritylab.replay.steps import NOTHING, Step
+from paritylab.replay.steps import Step
 
 _GROSS = 1e3  # cheap budgets
-_LOOP_MARGIN = 3  # a loop in another order errs differently
+
 
 Rewrite = Callable[[Call, list[Array]], tuple[Op, list[Array]]]
 """Changes an op or its inputs just before it runs, to imitate another kind of arithmetic."""
@@ -230,7 +228,7 @@ class Case:
         if result is None or result.shape != self.theirs.shape:
             return None
         with np.errstate(all="ignore"):
-            lack: Array = self.theirs.astype(np.float64) - self._masked(result).astype(np.float64)
+            lack: Array = (widened(self.theirs) - widened(self._masked(result))).real
         return np.where(np.isfinite(lack), lack, 0.0)
 
     def gap(self, result: Array | None) -> Gap:
@@ -251,32 +249,7 @@ class Case:
     def budget_for(self, step: Step, result: Array, unit: float | None = None) -> Budget:
         """The cheap budget, widened by how far rounding can move this step's result."""
         unit = unit or self.link.unit
-        sizes = jitter_sizes(self.observed, self.trace, unit)
-        usual, rng = max(sizes.values(), default=unit), np.random.default_rng(0)
-        smallest = underflow(unit)
-
-        def shake(call: Call, inputs: list[Array]) -> tuple[Op, list[Array]]:
-            size = sizes.get(call.outputs[0], usual)
-            small = {
-                role: jitter(np.asarray(weight), size / 2, rng, smallest)
-                for role, weight in call.op.weights.items()
-                if len(weight.shape) < 2
-                or call.op.kind == "rnn"
-                or (smallest and np.abs(sample(np.asarray(weight))).mean() < smallest)
-            }
-            shaken = [
-                jitter(x, sizes.get(key, usual), rng, smallest)
-                for key, x in zip(call.inputs, inputs)
-            ]
-            if unit == SINGLE and (drift := _LOOP_MARGIN * loop_error(call.op, inputs[0])) > size:
-                if call.op.kind != "norm":
-                    return NOTHING, [jitter(evaluate(call.op, shaken)[0], drift, rng)]
-                shaken = [jitter(inputs[0], drift, rng)]
-            if inputs and (typical := kernel_noise(call.op, inputs[0], unit)) is not None:
-                noise = typical * rng.standard_normal(typical.shape)
-                return Op("arithmetic", {"function": "add"}), [*evaluate(call.op, shaken), noise]
-            return call.op.with_weights(**small), shaken
-
+        shake = rounding_noise(self.observed, self.trace, unit)
         # A few elements are a poor sample of the noise, so they are shaken several times.
         shaken = [self.replay(step, shake) for _ in range(8 if result.size < 64 else 1)]
         gaps = [measure(moved, result) for moved in shaken if moved is not None]

@@ -5,21 +5,35 @@ from dataclasses import replace
 
 import numpy as np
 
-from paritylab.budgets.budget import SINGLE, Budget, underflow
+from paritylab.budgets.budget import HALF, SINGLE, Budget, underflow
 from paritylab.core.arrays import Array
-from paritylab.graph import Op
 from paritylab.judge.cancelling import formula_noise, kernel_noise
 from paritylab.judge.case import Case
-from paritylab.judge.reframe import mirrored
+from paritylab.judge.exact import ExactSpan
 from paritylab.judge.summing import is_one_pass_variance
 from paritylab.ops import computable, evaluate
-from paritylab.ops.kinds import LEARNED, LINEAR
+from paritylab.ops.kinds import LEARNED
 from paritylab.replay.steps import can_shake, starts, working
 
 _MOST_NOISE = 4  # times the typical error, in any one element
+_WIDEST = 1e-3  # in float32, a jittered budget past this proves nothing
 
 
 def full_budget(case: Case) -> Budget:
+    """What rounding can explain: by jitter or, where both sides can be read, by float64."""
+    link, budget = case.link, _jittered_budget(case)
+    doubtful = link.unit < HALF and budget.error > _WIDEST and link.isolated
+    if budget.allows(link.gap) and not doubtful:
+        return budget
+    span = ExactSpan.of(case.isolation, link)
+    if span and span.is_rounding():
+        return replace(link.budget.widened(link.gap), exact=True)
+    if doubtful and span and not span.budget.allows(span.gap) and span.is_sound():
+        return link.budget  # the two differ in exact arithmetic, whatever jitter can reach
+    return replace(budget, doubtful=doubtful and budget.allows(link.gap))
+
+
+def _jittered_budget(case: Case) -> Budget:
     if any(_is_within(case, typical) for typical in _noises(case) if typical is not None):
         return case.budget.widened(case.link.gap)
     if smallest := underflow(case.link.unit):
@@ -33,7 +47,7 @@ def full_budget(case: Case) -> Budget:
         return budget
     if _has_one_pass_norm(case, result, budget):
         return budget.widened(case.link.gap)
-    return _their_budget(case, budget)
+    return budget
 
 
 def _noises(case: Case) -> Iterator[Array | None]:
@@ -49,7 +63,7 @@ def _noises(case: Case) -> Iterator[Array | None]:
         ends += [(theirs[0].op, key) for key in inputs[:1]]
     for op, key in ends:
         if is_elementwise(key):
-            yield kernel_noise(op, case.value(key), case.link.unit)
+            yield kernel_noise(op, [case.value(key)], case.link.unit)
     if len(inputs) == 1 and all(c.op.kind not in LEARNED for c in ours) and is_elementwise(*inputs):
         for step, result in ((ours, case.ours), (theirs, case.theirs)):
             if len(step) > 1 or not all(computable(call.op) for call in step):
@@ -72,21 +86,3 @@ def _has_one_pass_norm(case: Case, result: Array, budget: Budget) -> bool:
     x = case.value(norm.inputs[0])
     scaled = evaluate(unshifted, [x], np.float64)[0]
     return is_one_pass_variance(norm.op, x, scaled, error, budget)
-
-
-def _their_budget(case: Case, budget: Budget) -> Budget:
-    """If they spell out what we do in fewer steps, only they round the terms that cancel."""
-    theirs = working(case.their_step)
-    is_longer = case.shown and len(theirs) > len(working(case.step))
-    view = mirrored(replace(case, budget=budget)) if is_longer else None
-    result = view.replay(view.step) if view else None
-    if not view or result is None:
-        return budget
-    # Computed exactly, a formula must give our result, or its noise could hide a fault. Layers
-    # that we fold need not, since their weights were rounded apart.
-    is_same = budget.allows(view.gap(result)) or all(_is_affine(call.op) for call in theirs)
-    return view.budget_for(view.step, result) if is_same else budget
-
-
-def _is_affine(op: Op) -> bool:
-    return op.scales_or_shifts or op.kind in LINEAR or bool(op.settings.get("running"))

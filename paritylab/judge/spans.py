@@ -7,7 +7,7 @@ again on every path, far better than either difference would allow, the span is 
 
 import contextlib
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -18,8 +18,10 @@ from paritylab.core.errors import RunError
 from paritylab.core.gaps import Gap, measure
 from paritylab.graph import Call
 from paritylab.isolate.links import Isolation, Link
+from paritylab.judge.exact import ExactSpan
 from paritylab.ops.kinds import CONTRACTS, LEARNED
 from paritylab.replay.rerun import rerun
+from paritylab.replay.steps import starts
 from paritylab.sides.base import Side, Stop
 
 _WAVES = 8  # a true fault can swallow a span that begins just after it, which is then tried again
@@ -85,7 +87,7 @@ class _Wave:
             gap = measure(ours, theirs)
             if call.op.kind == "softmax" and state.roots and link.budget.times(4).allows(gap):
                 self._fail_unless_equal_in_logs(state.roots, ours, theirs)
-            if state.roots and _is_level(ours, link) and _is_level(theirs, link):
+            if state.roots and is_level(ours, link) and is_level(theirs, link):
                 self._fail([root for root in state.roots if not self.spans[root].end])
             next_state = self._at_pair(link, call, state, gap, bool(sources))
             if next_state is None:
@@ -144,7 +146,7 @@ class _Wave:
         first = self.isolation.links[span.members[0]]
         blind_to_shifts = any(
             call.op.kind in ("softmax", "attention")
-            or (call.op.kind in ("matmul", "opaque") and len(call.inputs) > 1)  # Q times K
+            or (call.op.kind in CONTRACTS | {"opaque"} and len(call.inputs) > 1)  # Q times K
             or (call.op.kind == "norm" and not call.op.settings.get("running"))
             for call in step
         )
@@ -174,7 +176,7 @@ class _Wave:
             self.spans[root].failed = True
 
 
-def _is_level(values: Array, link: Link) -> bool:
+def is_level(values: Array, link: Link) -> bool:
     """One value everywhere, as a softmax has for its mean. Any two models agree on that."""
     part = sample(values).astype(np.float64)
     is_wide = link.unit < HALF  # in half precision, values that vary a little look level
@@ -198,7 +200,22 @@ def undone_spans(side: Side, isolation: Isolation, suspects: Collection[str]) ->
             undone += [part for span in closed for part in _needed(side, isolation, span)]
             trying -= {key for span in closed for key in span.members}
         trying -= set(wave.spans)
-    return undone
+    left = set(suspects).difference(*(span.members for span in undone))
+    return [*undone, *_undone_in_float64(isolation, left)]
+
+
+def _undone_in_float64(isolation: Isolation, suspects: set[str]) -> Iterator[Span]:
+    """Two neighbours that cancel, where later steps amplify rounding too much for a run to show it."""
+    for link in (link for link in isolation.links.values() if link.key in suspects):
+        before = [key for key in starts(isolation.our_step(link)) if key in suspects]
+        only_read_here = all(len(isolation.plan.ours.consumers[key]) == 1 for key in before)
+        span = ExactSpan.of(isolation, link, before) if before and only_read_here else None
+        if not span or not span.is_rounding():
+            continue
+        gaps = [span.gap, *span.on_other_inputs((-1.0,))]
+        worst = max(gap.error for gap in gaps)
+        if all(_FAR_BELOW**3 * worst < isolation.links[key].gap.error for key in before):
+            yield Span([*before, link.key], link.key, span.gap.error)
 
 
 def _needed(side: Side, isolation: Isolation, span: Span) -> list[Span]:

@@ -4,7 +4,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import methodcaller
 from pathlib import Path
 
@@ -52,6 +52,22 @@ def hosting(
 
 
 def record_both(a: Host, b: Host, options: Options) -> Recording:
+    if chooses_input(a, b, options) and not any(
+        spec.shape and spec.shape[0] for host in (a, b) for spec in host.profile.inputs
+    ):
+        with suppress(RunError):  # a model may take one item only, and not say so
+            return _record_both(a, b, replace(options, batch=2))  # one item hides what mixes items
+    return _record_both(a, b, options)
+
+
+def chooses_input(a: Host, b: Host, options: Options) -> bool:
+    """Whether the input is left to paritylab, for two live models of the user's own."""
+    given = options.inputs is not None or options.inputs_b is not None
+    chosen = options.shape or options.batch or options.text or options.setup.model
+    return not (given or chosen or options.in_turn) and a.profile.live and b.profile.live
+
+
+def _record_both(a: Host, b: Host, options: Options) -> Recording:
     in_turn = options.in_turn and a.spec.needs_worker and b.spec.needs_worker
     for file in (options.inputs, options.inputs_b):  # before waiting for any framework
         check_input(file)

@@ -3,30 +3,44 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from paritylab.inputs.feeds import describe
 from paritylab.inputs.options import Options
-from paritylab.isolate.links import Isolation
+from paritylab.isolate.links import Isolation, Plan
 from paritylab.isolate.passes import run_isolation
-from paritylab.judge.optimised import optimisation_faults
-from paritylab.judge.repeatability import left_random, unrepeatable
+from paritylab.judge.guessed_pairs import without_wrong_guesses
+from paritylab.judge.padding import shown_padding
+from paritylab.judge.repeatability import left_random, trusted_part
+from paritylab.judge.unobserved import compiled_findings
+from paritylab.judge.unreached import unreached_faults
+from paritylab.judge.unseen import unseen_notes
 from paritylab.pipeline.outcome import Outcome
 from paritylab.pipeline.planning import make_plan
 from paritylab.pipeline.predictions import predictions
-from paritylab.pipeline.recording import Recording
+from paritylab.pipeline.recording import Recording, chooses_input, record_both
+from paritylab.pipeline.second_input import try_second_input
 from paritylab.pipeline.triage import triage
 from paritylab.pipeline.verdict import build_report
 from paritylab.report.findings import Finding
 from paritylab.report.model import Report
+from paritylab.sides.hosts import Host, Run
 
 Progress = Callable[[str], object]
 
 
 def judge(recording: Recording, options: Options, progress: Progress = str) -> Report:
+    a, b = recording.a, recording.b
     outcome = examine(recording, options, progress)
-    runs = () if options.only else (recording.a, recording.b)
-    optimised = {
-        fault.layer: fault for run in runs for fault in optimisation_faults(run, options.tolerances)
-    }
-    return conclude(outcome, recording, options, list(optimised.values()))
+    if options.only or options.in_turn or outcome.isolation.untrusted:
+        return conclude(outcome, recording, options)
+    faults, notes = compiled_findings(a, b, outcome.isolation)
+    outcome.notes.extend(notes)
+    if not (outcome.faults or outcome.undone or options.tolerances):
+        faults += unreached_faults(a, b)
+    report = conclude(outcome, recording, options, faults)
+    if report.verdict == "match" and chooses_input(a.host, b.host, options):
+        progress("Trying another size")
+        return _on_second_input(report, recording, outcome.isolation, options, progress)
+    return report
 
 
 def examine(
@@ -36,14 +50,17 @@ def examine(
     earlier: Sequence[Isolation] = (),
 ) -> Outcome:
     """`earlier` are the decoding steps before this one."""
-    a, b = recording.a, recording.b
-    host = (a if recording.reruns_a else b).host
+    host = (recording.a if recording.reruns_a else recording.b).host
     progress("Pairing the layers")
     plan = make_plan(recording, options)
     progress("Running each layer alone")
-    isolation = run_isolation(host, plan)
+    isolation = _isolated(host, plan, recording)
     progress("Looking for causes")
-    return triage(host, isolation, earlier)
+    outcome = triage(host, isolation, earlier)
+    for run in _repeatable_runs(recording, options) if outcome.faults else ():
+        if trusted := trusted_part(isolation, run, run.host is host):
+            isolation = trusted
+    return triage(host, isolation, earlier) if isolation.untrusted else outcome
 
 
 def conclude(
@@ -51,21 +68,58 @@ def conclude(
 ) -> Report:
     """`unpaired` are faults of a side as a whole, which belong to no pair."""
     a, b = recording.a, recording.b
+    outcome.notes.extend(unseen_notes(outcome.isolation))
     report = build_report(outcome, a.host.spec.label, b.host.spec.label, unpaired)
-    unexplained = not (options.train or options.in_turn) and any(
-        not fault.confirmed for fault in outcome.faults.values()
-    )
-    doubts = [unrepeatable(run) for run in (a, b) if unexplained and run.host.profile.live]
-    reasons = (
-        *report.reasons,
-        *filter(None, [*doubts, None if options.train else left_random(a, b)]),
-    )
+    only = (f"(only {each})" for each in options.only)
     return replace(
         report,
-        reasons=reasons,
-        model=" ".join(
-            [options.setup.model or "", *(f"(only {each})" for each in options.only)]
-        ).strip(),
+        reasons=(*report.reasons, *filter(None, [None if options.train else left_random(a, b)])),
+        model=" ".join([options.setup.model or "", *only]).strip(),
         input=recording.input.description,
         predictions=predictions(recording, options),
     )
+
+
+def _isolated(host: Host, plan: Plan, recording: Recording) -> Isolation:
+    isolation = without_wrong_guesses(host, run_isolation(host, plan))
+    runs = recording.a, recording.b
+    excuses = any(link.masked for link in isolation.links.values()) or any(
+        run.host.profile.runs_optimised for run in runs
+    )
+    if excuses and len(shown := shown_padding(*runs, plan.masks)) < len(plan.masks):
+        return without_wrong_guesses(host, run_isolation(host, replace(plan, masks=shown)))
+    return isolation
+
+
+def _repeatable_runs(recording: Recording, options: Options) -> list[Run]:
+    """Those that can be run again just as they were recorded. Training checks its own."""
+    if options.train or options.in_turn:
+        return []
+    # Beside a side with a cache, one without is cut from a single longer run.
+    cut = [options.decode and not cached and any(options.cache) for cached in options.cache]
+    runs = zip((recording.a, recording.b), cut)
+    return [run for run, is_cut in runs if run.host.profile.live and not is_cut]
+
+
+def _on_second_input(
+    report: Report, recording: Recording, isolation: Isolation, options: Options, progress: Progress
+) -> Report:
+    """The report for another size if that tells more, or else this one with a word on it."""
+    second = try_second_input(recording, isolation, options.setup.seed)
+    a, b = recording.a.host, recording.b.host
+    if second is None:
+        return report
+    if second.failure and any(
+        spec.shape for spec in b.profile.inputs
+    ):  # it declared those axes free
+        return replace(report, reasons=(second.failure,))
+    if second.failure:
+        note = Finding("", "", "not-seen", True, explanation=second.failure)
+        return replace(report, notes=(*report.notes, note))
+    size = describe(second.feed)
+    if not second.outputs_agree:
+        options = replace(options, inputs=second.feed)
+        other = judge(record_both(a, b, options), options, progress)
+        if other.verdict != "match":
+            return replace(other, input=f"{size}, after a match on {report.input}")
+    return replace(report, input=f"{report.input}; also tried {size}")

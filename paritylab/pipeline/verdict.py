@@ -8,7 +8,8 @@ import numpy as np
 
 from paritylab.core.arrays import is_float
 from paritylab.core.errors import listing
-from paritylab.isolate.links import Isolation, oriented
+from paritylab.isolate.links import Isolation, Link, oriented
+from paritylab.judge.unseen import erased_differences
 from paritylab.pipeline.outcome import Outcome
 from paritylab.pipeline.rows import build_rows, coverage, layer_order, layers_of, side_by_side
 from paritylab.report.findings import Finding
@@ -39,7 +40,7 @@ def build_report(
         side_a=label_a,
         side_b=label_b,
         faults=(*faults, *unpaired),
-        notes=tuple(sorted(outcome.notes, key=lambda note: order[note.layer])),
+        notes=tuple(sorted(outcome.notes, key=lambda note: order.get(note.layer, math.inf))),
         layers=tuple(rows),
         unmatched={"a": only_a, "b": only_b},
         coverage=coverage(a, compared_a),
@@ -62,6 +63,9 @@ def _doubts(isolation: Isolation) -> Iterator[str]:
     """Each reason why agreement at the compared layers would not prove the port right."""
     plan, links = isolation.plan, isolation.links
     role = "A" if plan.ours_is_a else "B"
+    if isolation.untrusted:
+        yield isolation.untrusted
+        return
     if isolation.failure:
         last = plan.ours.producer[list(links)[-1]].layer if links else "input"
         yield f"The layers after '{last}' were not judged: {role} cannot run on the other side's values."
@@ -78,6 +82,11 @@ def _doubts(isolation: Isolation) -> Iterator[str]:
         yield f"These outputs of {'A' if trace is a else 'B'} have no partner on the other side: {names}."
     elif not links or (trace.wired and not outputs):
         yield "The two sides have no layer or output in common."
+    elif (
+        not (a.wired or b.wired) and plan.only is None and paired_a.isdisjoint(a.calls[-1].outputs)
+    ):
+        yield f"A's last value, '{a.calls[-1].layer}', has no partner: B's dump may stop early."
+    yield from erased_differences(isolation)
     layer = {key: plan.ours.producer[key].layer for key in links}
     broken = next(
         (link for link in links.values() if link.gap.nan or link.gap.error == math.inf), None
@@ -90,10 +99,14 @@ def _doubts(isolation: Isolation) -> Iterator[str]:
         what = "empty" if not value.size else "all infinite" if infinite else "all zero"
         yield f"The activations are {what} at '{layer[silent]}', so the outputs say nothing about the layers."
     if coarse := next(
-        (k for k, link in links.items() if link.budget.error > _COARSEST_BUDGET and not link.rule),
+        (k for k, link in links.items() if _is_too_wide(link)),
         None,
     ):
         yield f"Rounding could explain any difference at '{layer[coarse]}'. Use a wider type, or pair more layers."
+
+
+def _is_too_wide(link: Link) -> bool:
+    return link.budget.doubtful or (link.budget.error > _COARSEST_BUDGET and not link.rule)
 
 
 def _where_signal_ends(isolation: Isolation) -> str | None:

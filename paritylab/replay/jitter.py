@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from paritylab.budgets.budget import allowance
-from paritylab.core.arrays import Array, is_float
+from paritylab.core.arrays import Array, is_float, roundoff, sample
 from paritylab.core.gaps import MASKED
 from paritylab.graph import Call, Trace
 from paritylab.tape import Visit
@@ -33,6 +33,15 @@ def _masked_scores(values: Array) -> Array:
     return low & bool(others.size and others.max() < -MASKED / 10)
 
 
+def is_exact(array: Array) -> bool:
+    """Whether it holds labels, indices or a mask: whole numbers, or halves and quarters of them."""
+    part = sample(array).astype(np.float64) * 4
+    part = part[np.isfinite(part)]
+    # Half precision has nothing finer above 32, so there only small numbers are evidence.
+    limit = 1 / roundoff(array.dtype.name) / 2 if is_float(array.dtype) else np.inf
+    return bool((part == np.round(part)).all() and np.abs(part).min(initial=np.inf) < limit)
+
+
 def jitter(array: Array, size: float, rng: np.random.Generator, smallest: float = 0.0) -> Array:
     """Each value moves in proportion to itself, or to `smallest` if that is larger."""
     if not is_float(array.dtype):
@@ -49,4 +58,9 @@ def jitter(array: Array, size: float, rng: np.random.Generator, smallest: float 
 def jittering(sizes: Mapping[str, float], smallest: float = 0.0) -> Visit:
     """For `rerun`: move each value that has a size in `sizes`, always by the same random numbers."""
     rng = np.random.default_rng(0)
-    return lambda key, array: jitter(array, sizes[key], rng, smallest) if key in sizes else None
+
+    def visit(key: str, array: Array) -> Array | None:
+        moves = key in sizes and is_float(array.dtype) and not is_exact(array)
+        return jitter(array, sizes[key], rng, smallest) if moves else None
+
+    return visit

@@ -1,5 +1,6 @@
 """What every side offers, whatever its framework."""
 
+import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -168,6 +169,15 @@ class Side(ABC):
     def stay_on_device(self) -> None:
         self.resident = True
 
+    def _runs_unobserved(self, feed: Feed) -> bool:
+        if type(self).run_unobserved is Side.run_unobserved:
+            return False  # a second run like the first would tell nothing
+        try:
+            self.unobserved_outputs(feed)
+        except ParityError:
+            return False
+        return True
+
     def _run(self, feed: Feed, tape: Tape, run: Callable[[Feed, Tape], None] | None = None) -> None:
         token = current_tape.set(tape)
         try:
@@ -177,6 +187,12 @@ class Side(ABC):
         except Exception as error:
             given = ", ".join(compact(x.dtype.name, x.shape) for x in feed.arrays.values())
             where = f" in layer '{tape.path}'" if tape.path else ""
+            if tape.describes and self._runs_unobserved(feed):
+                raise ParityError(
+                    f"paritylab failed to record it{where}, though the model itself runs:\n"
+                    f"{''.join(traceback.format_exception(error, limit=-3))}"
+                    "This is a failure of paritylab's own. Please report it with this message."
+                ) from error
             raise RunError(
                 f"failed{where} on input {given}:\n{users_traceback(error)}\n"
                 "Fix the model, or give it the input that it expects (--input, --shape, --input-b)."

@@ -9,6 +9,7 @@ from paritylab.isolate.comparing import Comparer
 from paritylab.isolate.links import Link, Plan
 from paritylab.isolate.neighbours import Neighbours
 from paritylab.replay.rerun import rerun
+from paritylab.report.progress import note_progress
 from paritylab.sides.base import Side, Stop
 
 
@@ -68,6 +69,7 @@ class _Substitution:
             return None
         link, theirs = found
         self.comparer.accept(link)
+        note_progress(self.plan.folder, len(self.comparer.links), len(self.plan.targets))
         return None if link.gap.worst == 0 and link.passed else theirs
 
     def _gives_way(self, link: Link) -> bool:

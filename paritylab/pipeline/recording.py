@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 from operator import methodcaller
 from pathlib import Path
 
-from paritylab.core.array_files import holds_arrays
 from paritylab.core.errors import ParityError, RunError
 from paritylab.graph import Trace
 from paritylab.inputs.carry import as_declared, candidates
 from paritylab.inputs.feeds import Input, describe, make_input
 from paritylab.inputs.files import check_input
+from paritylab.inputs.front_ends import prepared_input
 from paritylab.inputs.options import Options
 from paritylab.sides.base import Feed
 from paritylab.sides.hosts import Host, LocalHost, Run
@@ -121,15 +121,8 @@ def _has_input(host: Host) -> bool:
 
 
 def first_input(lead: Host, follower: Host, options: Options) -> Input:
-    is_image = isinstance(options.inputs, str | Path) and not holds_arrays(Path(options.inputs))
-    for host in (lead, follower) if options.text else (lead,) if is_image else ():
-        prepare = methodcaller("prepare", options.text, Path(options.inputs) if is_image else None)
-        if feed := host.submit(prepare).result():
-            return Input(feed, f"{describe(feed)} from the processor of {host.spec.label}")
-    if options.text:
-        raise ParityError(
-            "--text needs a side with a tokenizer, such as hf:ID. Give token ids with --input."
-        )
+    if prepared := prepared_input(lead, follower, options):
+        return prepared
     recorded = [host for host in (lead, follower) if _recorded_feed(host)]
     if options.inputs is None and recorded:
         feed = lead.profile.feed

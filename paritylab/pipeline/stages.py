@@ -4,14 +4,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from paritylab.inputs.feeds import describe
+from paritylab.inputs.front_ends import with_front_ends
 from paritylab.inputs.options import Options
+from paritylab.inputs.reach import unreached
 from paritylab.isolate.links import Isolation, Plan
 from paritylab.isolate.passes import run_isolation
 from paritylab.judge.guessed_pairs import without_wrong_guesses
+from paritylab.judge.idle_weights import idle_weight_faults
 from paritylab.judge.padding import shown_padding
 from paritylab.judge.repeatability import left_random, trusted_part
 from paritylab.judge.unobserved import compiled_findings
-from paritylab.judge.unreached import unreached_faults
 from paritylab.judge.unseen import unseen_notes
 from paritylab.pipeline.outcome import Outcome
 from paritylab.pipeline.planning import make_plan
@@ -31,12 +33,12 @@ def judge(recording: Recording, options: Options, progress: Progress = str) -> R
     a, b = recording.a, recording.b
     outcome = examine(recording, options, progress)
     if options.only or options.in_turn or outcome.isolation.untrusted:
-        return conclude(outcome, recording, options)
+        return with_front_ends(conclude(outcome, recording, options), recording.input)
     faults, notes = compiled_findings(a, b, outcome.isolation)
     outcome.notes.extend(notes)
     if not (outcome.faults or outcome.undone or options.tolerances):
-        faults += unreached_faults(a, b)
-    report = conclude(outcome, recording, options, faults)
+        faults += idle_weight_faults(a, b)
+    report = with_front_ends(conclude(outcome, recording, options, faults), recording.input)
     if report.verdict == "match" and chooses_input(a.host, b.host, options):
         progress("Trying another size")
         return _on_second_input(report, recording, outcome.isolation, options, progress)
@@ -74,6 +76,7 @@ def conclude(
     return replace(
         report,
         reasons=(*report.reasons, *filter(None, [None if options.train else left_random(a, b)])),
+        notes=(*report.notes, *unreached(a, b)),
         model=" ".join([options.setup.model or "", *only]).strip(),
         input=recording.input.description,
         predictions=predictions(recording, options),

@@ -10,8 +10,9 @@ from paritylab.core.arrays import is_float
 from paritylab.core.errors import listing
 from paritylab.isolate.links import Isolation, Link, oriented
 from paritylab.judge.unseen import erased_differences
+from paritylab.pipeline.coverage import tabulate
 from paritylab.pipeline.outcome import Outcome
-from paritylab.pipeline.rows import build_rows, coverage, layer_order, layers_of, side_by_side
+from paritylab.pipeline.rows import layer_order
 from paritylab.report.findings import Finding
 from paritylab.report.model import Report
 
@@ -22,30 +23,20 @@ def build_report(
     outcome: Outcome, label_a: str, label_b: str, unpaired: Sequence[Finding]
 ) -> Report:
     plan = outcome.isolation.plan
-    a, b = oriented(plan, plan.ours, plan.theirs)
-    rows, compared_b = build_rows(outcome)
-    compared_a = {row.layer for row in rows}
-    layers_a, layers_b = layers_of(a, compared_a), layers_of(b, compared_b)
-    compared_b |= {row.layer_b for row in rows}
-    only_a = tuple(layer for layer in layers_a if layer not in compared_a)
-    only_b = tuple(layer for layer in layers_b if layer not in compared_b)
-    order = layer_order(a)
+    order = layer_order(oriented(plan, plan.ours, plan.theirs)[0])
     faults = sorted(one_per_layer(outcome.faults.values()), key=lambda fault: order[fault.layer])
     reasons = tuple(_doubts(outcome.isolation))
     unsettled = [link for link in outcome.isolation.suspects if link.key not in outcome.undone]
     if unsettled and not faults:
         layer = plan.ours.producer[unsettled[0].key].layer
         reasons += (f"The sides differ at '{layer}', which could not be judged.",)
-    return Report(
+    return replace(
+        tabulate(outcome, unpaired),
         side_a=label_a,
         side_b=label_b,
         faults=(*faults, *unpaired),
         notes=tuple(sorted(outcome.notes, key=lambda note: order.get(note.layer, math.inf))),
-        layers=tuple(rows),
-        unmatched={"a": only_a, "b": only_b},
-        coverage=coverage(a, compared_a),
         reasons=reasons,
-        structure=side_by_side(rows, layers_a, layers_b, only_b),
     )
 
 
@@ -118,7 +109,8 @@ def _where_signal_ends(isolation: Isolation) -> str | None:
         fed = call.op.kind == "input" or not trace.wired or len(causes) < len(call.inputs)
         for key in call.outputs:
             value = trace.values[key]
-            zero = key in links and links[key].passed and not links[key].gap.peak
+            gap = links[key].gap if key in links and links[key].passed else None
+            zero = gap is not None and not gap.peak and not gap.nan
             if not fed:
                 cut[key] = next(filter(None, causes), key if zero and call.inputs else None)
             elif zero and (is_float(value.dtype) or not value.size):

@@ -75,6 +75,8 @@ class Profile:
     device: str = "cpu"
     replayable: float = 0.0  # of a recording: the share of its calls that the reference ops can run
     runs_optimised: bool = False  # it is compiled or has a fast path, which recording prevents
+    # What acts only past so many positions, such as {"the sliding window": 4096}.
+    ranges: Mapping[str, int] = field(default_factory=dict)
 
 
 class Stop(BaseException):
@@ -92,8 +94,8 @@ class Side(ABC):
     def run(self, feed: Feed, tape: Tape) -> None:
         """Run the model once, telling `tape` everything, and leave it exactly as it was."""
 
-    def prepare(self, text: Sequence[str], image: Path | None) -> Feed | None:
-        """The input that the model's own tokenizer or processor makes, if it has one."""
+    def prepare(self, text: Sequence[str], file: Path | None) -> Feed | None:
+        """What the model's own tokenizer or processor makes of text, an image or a sound."""
         return None
 
     def run_unobserved(self, feed: Feed, tape: Tape) -> None:

@@ -28,7 +28,7 @@ class _Table:
     called: bool  # the run used some of it
 
 
-def unreached_faults(a: Run, b: Run) -> Iterator[Finding]:
+def idle_weight_faults(a: Run, b: Run) -> Iterator[Finding]:
     """For sides whose every pair agreed. Two weights are one if they share a row, or a name."""
     runs = a, b
     known = [adapters().get(run.host.profile.framework) for run in runs]

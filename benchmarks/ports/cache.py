@@ -1,12 +1,14 @@
 """Checkpoints, exports and truths are made once, and kept outside the checkout."""
 
 import hashlib
+import inspect
 import os
 import tempfile
 from collections.abc import Callable
 from functools import cache
 from importlib.metadata import distributions
 from pathlib import Path
+from typing import Any
 
 _LIBRARIES = {"keras", "mlx", "mlx-lm", "onnxruntime", "timm", "torch", "transformers"}
 
@@ -26,12 +28,16 @@ def cached(name: str, recipe: object, make: Callable[[Path], object]) -> Path:
     return folder
 
 
-def fingerprint(*models: object) -> str:
-    """A digest of torch modules' weights, for a recipe that depends on them."""
+def source_of(*code: Any) -> list[str]:
+    """For a recipe that depends on these functions or modules."""
+    return [inspect.getsource(each) for each in code]
+
+
+def fingerprint(model: Any) -> str:
+    """A digest of a torch module's weights, for a recipe that depends on them."""
     digest = hashlib.sha256()
-    for model in models:
-        for tensor in model.state_dict().values():
-            digest.update(tensor.flatten()[:64].double().numpy().tobytes())
+    for tensor in model.state_dict().values():
+        digest.update(tensor.flatten()[:64].double().numpy().tobytes())
     return digest.hexdigest()
 
 

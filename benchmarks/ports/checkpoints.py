@@ -1,5 +1,6 @@
 """Checkpoints in the transformers format, which each library then loads with its own loader."""
 
+import copy
 import json
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ import torch
 import transformers
 from huggingface_hub import snapshot_download
 
-from benchmarks.ports.cache import cached
+from benchmarks.ports.cache import cached, source_of
 from benchmarks.ports.configs import tiny_settings
 from benchmarks.ports.pair import Pair
 from benchmarks.ports.references import reveal
@@ -24,16 +25,25 @@ def checkpoint(pair: Pair, loader: str) -> Path:
             snapshot_download(pair.model, allow_patterns=["config.json", "model.safetensors"])
         )
     settings = tiny_settings(pair.model, transformers.AutoConfig.for_model(pair.model).to_dict())
+    settings |= pair.shared
 
     def save(folder: Path) -> None:
         torch.manual_seed(0)
-        config = transformers.AutoConfig.for_model(pair.model, **settings)
+        config = transformers.AutoConfig.for_model(pair.model, **copy.deepcopy(settings))
         model = reveal(getattr(transformers, loader).from_config(config))
+        if pair.model == "gpt2":  # published without its head, which is tied
+            model = model.base_model
         model.to(getattr(torch, pair.dtype)).save_pretrained(folder)
         saved = json.loads((folder / "config.json").read_text())
-        (folder / "config.json").write_text(json.dumps(_earlier_spellings(config) | saved))
+        (folder / "config.json").write_text(
+            json.dumps(_earlier_spellings(config) | saved | settings)
+        )
 
-    return cached(f"checkpoint/{pair.model}", (loader, settings, pair.dtype), save)
+    return cached(
+        f"checkpoint/{pair.model}",
+        (loader, settings, pair.dtype, source_of(checkpoint, reveal)),
+        save,
+    )
 
 
 def load(pair: Pair, loader: str, **options: Any) -> Any:
@@ -44,7 +54,11 @@ def load(pair: Pair, loader: str, **options: Any) -> Any:
 
 def _earlier_spellings(config: Any) -> dict[str, Any]:
     """Settings under the names that published checkpoints use, which the other libraries read."""
-    spellings = {name: getattr(config, name, None) for name in config.attribute_map}
+    spellings = {
+        name: value
+        for name in config.attribute_map
+        if isinstance(value := getattr(config, name, None), int | float)
+    }
     rope = getattr(config, "rope_parameters", None) or {}
     spellings |= {name: rope.get(name) for name in ("rope_theta", "partial_rotary_factor")}
     if rope.get("rope_type", "default") != "default":

@@ -31,6 +31,7 @@ class Pair:
     variant: str = ""  # what the group varies: the kernel, the exporter or the port's library
     dtype: str = "float32"
     changed: Mapping[str, Any] = field(default_factory=dict)  # settings of the port alone
+    shared: Mapping[str, Any] = field(default_factory=dict)  # settings of both sides
     decode: bool = False
 
     @property
@@ -41,6 +42,7 @@ class Pair:
                 self.group,
                 self.model.rpartition("/")[2],
                 *[self.variant] * bool(self.variant),
+                *(f"with-{setting}" for setting in self.shared),
                 *(f"{setting}={value}" for setting, value in self.changed.items()),
                 *[self.dtype] * (self.dtype != "float32"),
                 *["decode"] * self.decode,

@@ -12,10 +12,10 @@ from typing import Literal
 
 import numpy as np
 
-from benchmarks.ports.cache import cached, fingerprint
+from benchmarks.ports.cache import cached, fingerprint, source_of
 from benchmarks.ports.pair import Built, Pair
 
-_CORRECT, _WRONG = 8, 40  # in multiples of the reference's own rounding; between them is unclear
+_CORRECT, _WRONG = 4, 40  # in multiples of the reference's own rounding; between them is unclear
 _FLOAT32_STEP, _BFLOAT16_STEP = 2.0**-23, 2.0**-7
 
 
@@ -38,7 +38,14 @@ def truth_of(pair: Pair, built: Built | None = None) -> Truth:
         (folder / "truth.json").write_text(json.dumps(asdict(measure(built))))
 
     reference = built.arguments["a"]
-    recipe = pair, str(getattr(reference, "config", "")), fingerprint(reference)
+    recipe = (
+        pair,
+        str(getattr(reference, "config", "")),
+        fingerprint(reference),
+        source_of(measure, built.run_port),
+        _CORRECT,
+        _WRONG,
+    )
     folder = cached(f"truth/{pair.name}", recipe, write)
     return Truth(**json.loads((folder / "truth.json").read_text()))
 

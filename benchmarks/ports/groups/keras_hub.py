@@ -16,9 +16,9 @@ from benchmarks.ports.references import calibrate, noise, outputs, reveal, token
 # The converters read the names that the published checkpoints have, which depend on their head.
 _HEADS = {
     "AutoModelForPreTraining": ("albert", "bert"),
-    "AutoModelForMaskedLM": ("esm", "roberta", "xlm-roberta"),
+    "AutoModelForMaskedLM": ("distilbert", "roberta", "xlm-roberta"),
     "AutoModelForImageClassification": ("deit", "swin", "vit"),
-    "AutoModel": ("bart", "dinov2", "dinov2_with_registers", "dinov3_vit", "distilbert"),
+    "AutoModel": ("bart", "dinov2", "dinov3_vit"),
 }
 
 
@@ -30,7 +30,9 @@ def _from_transformers(pair: Pair) -> Built:
     loader = next(
         (h for h, types in _HEADS.items() if pair.family in types), "AutoModelForCausalLM"
     )
-    reference = load(pair, loader).base_model
+    reference = load(pair, loader)
+    if loader != "AutoModel":
+        reference = reference.base_model
     port = _backbone(pair, str(checkpoint(pair, loader)))
     if reference.main_input_name == "pixel_values":
         inputs = {"pixel_values": noise(2, 3, *[reference.config.image_size] * 2)}

@@ -15,7 +15,10 @@ _LOADER = "AutoModelForCausalLM"
 
 
 def build(pair: Pair) -> Built:
-    port, _ = load_model(checkpoint(pair, _LOADER), model_config=dict(pair.changed))
+    settings = dict(pair.changed)
+    if pair.model.startswith("qwen3_5"):  # published only inside a vision-language model
+        settings["model_type"] = pair.model.removesuffix("_text")
+    port, _ = load_model(checkpoint(pair, _LOADER), model_config=settings)
     if pair.trained:
         port.set_dtype(getattr(mx, pair.dtype))
     ids = tokens()

@@ -15,19 +15,19 @@ from benchmarks.ports.pair import Built, Pair
 from benchmarks.ports.references import noise, outputs, tokens
 from benchmarks.ports.vision import IMAGES, TORCHVISION, seeded
 
-_TEXT = {"input_ids": tokens()}
-_PADDED = {**_TEXT, "attention_mask": (np.arange(12) < [[12], [9]]).astype(np.int64)}
+_PADDED = {"input_ids": tokens(), "attention_mask": (np.arange(12) < [[12], [9]]).astype(np.int64)}
 _PIXELS = {"pixel_values": noise(2, 3, 32, 32)}
-_DECODER = {"decoder_input_ids": tokens(6)}
+_DECODER = {"decoder_input_ids": tokens(6), "decoder_attention_mask": np.ones((2, 6), np.int64)}
 _TRANSFORMERS = {
     "bert": ("AutoModelForSequenceClassification", _PADDED),
     "detr": ("AutoModelForObjectDetection", _PIXELS),
     "dinov2": ("AutoModel", _PIXELS),
     "distilbert": ("AutoModel", _PADDED),
-    "gpt2": ("AutoModelForCausalLM", _TEXT),
-    "llama": ("AutoModelForCausalLM", _TEXT),
+    "gpt2": ("AutoModelForCausalLM", _PADDED),
+    "llama": ("AutoModelForCausalLM", _PADDED),
+    "qwen2": ("AutoModelForCausalLM", _PADDED),
     "segformer": ("AutoModelForSemanticSegmentation", _PIXELS),
-    "t5": ("AutoModelForSeq2SeqLM", _TEXT | _DECODER),
+    "t5": ("AutoModelForSeq2SeqLM", _PADDED | _DECODER),
     "wav2vec2": ("AutoModelForCTC", {"input_values": noise(2, 200)}),
     "whisper": ("AutoModelForSpeechSeq2Seq", {"input_features": noise(2, 16, 40), **_DECODER}),
     "yolos": ("AutoModelForObjectDetection", _PIXELS),
@@ -61,7 +61,7 @@ def build(pair: Pair) -> Built:
             verbose=False,
         )
 
-    path = cached(pair.name, (pair, fingerprint(reference)), export) / "model.onnx"
+    path = cached(pair.name, (pair, list(arrays), fingerprint(reference)), export) / "model.onnx"
     return Built(
         {"a": reference, "b": path, "inputs": inputs},
         inspect.getmodule(reference),

@@ -29,6 +29,7 @@ def diff(
     layer_map: Mapping[str, str] | None = None,
     only: str | Sequence[str] = (),
     copy_weights: bool = False,
+    cost: bool = False,
     text: str | Sequence[str] = (),
     decode: int = 0,
     cache: tuple[bool, bool] = (True, True),
@@ -61,6 +62,7 @@ def diff(
         cache=cache,
         copy_weights=copy_weights,
         only=several(only),
+        cost=cost,
     )
     with hosting(*parse_sides(a, b, options.setup)) as (host_a, host_b):
         return accepting(compare(host_a, host_b, options), accepted)

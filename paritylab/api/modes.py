@@ -15,6 +15,8 @@ def compare(a: Host, b: Host, options: Options, progress: Progress = str) -> Rep
         raise ParityError(
             "Losses and optimizers are compared in training. Add --train (train=True)."
         )
+    if options.cost and (options.train or options.decode or options.in_turn):
+        raise ParityError("--cost cannot be used with --train, --decode or --in-turn. Drop one.")
     progress("Loading and running both sides")
     if not options.copy_weights:
         return _compare(a, b, options, progress)

@@ -46,6 +46,13 @@ def diff(
     only: Annotated[
         list[str] | None, Option(metavar="PATTERN", help="Judge only these layers of A.")
     ] = None,
+    cost: Annotated[
+        bool,
+        Option(
+            "--cost",
+            help="Rank the layers by how far their quantisation or half precision alone moves the output.",
+        ),
+    ] = False,
     train: Annotated[
         bool, Option("--train", help="Also compare gradients and statistics.")
     ] = False,
@@ -134,6 +141,7 @@ def diff(
         copy_weights=copy_weights,
         only=tuple(only or ()),
         in_turn=in_turn,
+        cost=cost,
     )
     options = with_tables(options)
     outputs = Outputs(json, html, markdown, write_map, all_layers, structure, config.accepted)

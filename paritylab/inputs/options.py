@@ -29,6 +29,7 @@ class Options:
     copy_weights: bool = False
     only: tuple[str, ...] = ()  # patterns of A's layers
     in_turn: bool = False  # B loads only once A has gone
+    cost: bool = False  # rank the layers by what their quantisation or half precision costs
 
 
 def several(given: str | Sequence[str]) -> tuple[str, ...]:

@@ -1,25 +1,34 @@
-"""The report as one page that needs no network. Every piece of text goes through `_text`."""
+"""The report as one page that needs no network."""
 
 import html
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from importlib.resources import files
 
-from paritylab.core.arrays import finite_peak
 from paritylab.report import wording
-from paritylab.report.charts import channel_chart, depth_chart
-from paritylab.report.findings import Picture
-from paritylab.report.grouping import Group, grouped, single_rows
+from paritylab.report.charts import depth_chart
+from paritylab.report.grouping import Group, fault_numbers, grouped, single_rows
+from paritylab.report.markup import link, name, prose, row, table, text
 from paritylab.report.model import Report
-from paritylab.report.pictures import heat_map
-from paritylab.report.table import cells, top_classes
+from paritylab.report.pictures import pictures
+from paritylab.report.table import COST_HEADINGS, COSTS, cells, cost_cells, top_classes
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'; script-src 'unsafe-inline'"
 _MOST_PICTURES = 40  # keeps the page small however many layers are wrong
-_IMAGE_AXES = "By height and width: the mean over channels, and the difference's root mean square."
-_COLUMNS = (
-    "layer in A", "layer in B", "kind", "shape", "error", "own error", "budget", "status",
-    "paired by", "judged by",
-)  # fmt: skip
+_COLUMNS = ("layer", "status", "own error", "budget", "error", "kind and shape", "paired by")
+_FIGURES = {
+    "own error": "with both sides given the same input, as a relative L2 norm. Only this is judged.",
+    "budget": "the own error that rounding can explain.",
+    "accumulated error": "with each side running on its own, so earlier errors add to it.",
+}
+_STATUSES = {
+    "ok": "the layer agrees.",
+    "fault": "the layer differs on identical inputs.",
+    "holds-fault": "a layer in this block or step differs.",
+    "inherited": "the layer agrees on identical inputs, but comes after a fault.",
+    "undone": "the layer differs, and a later one undoes the difference.",
+    "accepted": "a difference that you have listed as known.",
+    "unjudged": "the layer could not be judged alone.",
+}
 
 
 def to_html(report: Report) -> str:
@@ -32,7 +41,7 @@ def to_html(report: Report) -> str:
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="{_POLICY}">
-<title>paritylab: {_text(wording.conclusion(report))}</title>
+<title>paritylab: {text(wording.conclusion(report))}</title>
 <style>{style}</style>
 </head>
 <body>
@@ -51,92 +60,112 @@ def to_frame(report: Report) -> str:
     )
 
 
-def _text(text: str) -> str:
-    return html.escape(wording.printable(text))
-
-
 def _body(report: Report) -> Iterator[str]:
     verdict, _, rest = wording.conclusion(report).partition(": ")
     yield '<header><button id="theme" type="button">Light or dark</button>'
-    yield f'<h1><span class="verdict {verdict}">{verdict}</span> {_text(rest)}</h1>'
-    yield f"<p>{_text(wording.setting(report))}</p></header>"
+    yield f'<h1><span class="verdict {verdict}">{verdict}</span> {prose(rest)}</h1>'
+    yield f"<p>{prose(wording.setting(report))}</p></header>"
     for heading, texts in (("Not proven", report.reasons), ("Gone", report.gone)):
-        yield from (f'<p class="card"><b>{heading}:</b> {_text(text)}</p>' for text in texts)
+        yield from (f'<p class="card"><b>{heading}:</b> {prose(each)}</p>' for each in texts)
     for group in grouped(report.faults):
-        yield from _finding(wording.label(group), "fault", group, report)
+        yield from _card("fault", wording.label(group), group, report)
     if report.layers:
-        yield "<h2>Error against depth</h2>"
-        yield depth_chart(report)
-    for heading, findings in (("Note", report.notes), ("Accepted", report.accepted)):
-        for group in grouped(findings):
-            yield from _finding(heading, "note", group, report)
+        yield f"<h2>Error against depth</h2>{depth_chart(report)}{_glossary(_FIGURES)}"
+    for group in grouped(report.accepted):
+        yield from _card("accepted", "Accepted", group, report)
+    yield from map(_note, grouped(report.notes))
+    if report.costs:
+        yield f"<h2>{COSTS}</h2>"
+        costs = (row([name(layer), *map(prose, rest)]) for layer, *rest in cost_cells(report))
+        yield table("costs", COST_HEADINGS, costs)
     if report.predictions:
         yield "<h2>Top classes</h2>"
-        yield _table(("A", "B"), (("", rank) for rank in top_classes(report)), "classes")
+        yield table("classes", ("A", "B"), (row(map(text, rank)) for rank in top_classes(report)))
     yield from _layers(report)
-    if report.structure:
-        opened = " open" * any(report.unmatched.values())
-        yield f"<details{opened}><summary>The two structures, side by side</summary>"
-        pairs = (("" if a and b else "alone", (a or "-", b or "-")) for a, b in report.structure)
-        yield _table(("A", "B"), pairs, "structure") + "</details>"
+    yield from _appendices(report)
 
 
-def _finding(heading: str, kind: str, group: Group, report: Report) -> Iterator[str]:
+def _card(kind: str, heading: str, group: Group, report: Report) -> Iterator[str]:
     first = group.first
-    yield f'<section class="card {kind}"><h3>{heading}: {_text(wording.title(group))}</h3>'
-    if code := wording.code_block(first):
-        yield "<pre>" + "\n".join(map(_text, code)) + "</pre>"
-    yield f"<p>{_text(' '.join(wording.details(group, report)))}</p>"
-    for fix in wording.fixes(first):
-        yield f'<p class="fix"><b>Fix:</b> <code>{_text(fix)}</code></p>'
+    yield f'<section class="card {kind}" id="{kind}-{group.number}" tabindex="-1">'
+    yield f"<h3>{heading}: {name(wording.title(group))}</h3>"
+    if lines := wording.code_lines(first):
+        parts = (
+            f"<b>{side}</b><span>{name(place)}</span><code>{text(code)}</code>"
+            for side, place, code in lines
+        )
+        yield f'<div class="code">{"".join(parts)}</div>'
+    yield f"<p>{prose(' '.join(wording.details(group, report)))}</p>"
+    yield from (_fix("Fix", fix) for fix in wording.fixes(first))
     if first.picture and first.picture.error.size and group.number <= _MOST_PICTURES:
-        yield from _pictures(first.picture)
+        yield from pictures(first.picture)
+    for index, each in enumerate(report.layers):
+        if (each.layer, each.phase) == (first.layer, first.phase):
+            places = link(f"point-{index}", "the chart"), link(f"row-{index}", "the table")
+            yield '<p class="hint links">Show in {} or {}.</p>'.format(*places)
+            break
     yield "</section>"
 
 
-def _pictures(picture: Picture) -> Iterator[str]:
-    both = finite_peak(picture.a, picture.b)
-    maps = (
-        ("A", picture.a, both),
-        ("B", picture.b, both),
-        ("Difference", picture.error, finite_peak(picture.error)),
-    )
-    yield '<div class="pictures">'
-    for name, values, limit in maps:
-        yield (
-            f'<figure><img alt="{name}" src="{heat_map(values, limit)}">'
-            f"<figcaption>{name}, up to {wording.number(limit)}</figcaption></figure>"
-        )
-    yield f"{channel_chart(picture.by_channel)}</div>"
-    axes = _IMAGE_AXES if picture.spatial else "Channels run from left to right."
-    yield f'<p class="hint">Both sides had the same input. {axes} Red is positive, blue negative, black not finite.</p>'
+def _fix(heading: str, fix: str) -> str:
+    copy = '<button class="copy" type="button">Copy</button>'
+    return f'<p class="fix"><b>{heading}:</b> <code>{prose(fix)}</code> {copy}</p>'
+
+
+def _note(group: Group) -> str:
+    fixes = "".join(_fix("To be safe", fix) for fix in wording.fixes(group.first))
+    said = f"<b>{text(wording.note_title(group))}:</b> {prose(group.first.explanation)}"
+    return f'<section class="card note"><p>{said}</p>{fixes}</section>'
+
+
+def _glossary(terms: dict[str, str]) -> str:
+    items = (f"<li><b>{term}:</b> {meaning}</li>" for term, meaning in terms.items())
+    return f'<ul class="hint">{"".join(items)}</ul>'
 
 
 def _layers(report: Report) -> Iterator[str]:
     yield "<h2>Layers</h2>"
-    yield from (f"<p>{_text(remark)}</p>" for remark in wording.remarks(report))
-    statuses = dict.fromkeys(row.status for row in report.layers)
+    yield from (f"<p>{prose(remark)}</p>" for remark in wording.remarks(report))
+    present = {each.status for each in report.layers}
+    statuses = {status: meaning for status, meaning in _STATUSES.items() if status in present}
     options = "".join(f"<option>{status}</option>" for status in statuses)
-    yield f"""<div class="controls">
-<input id="search" type="search" placeholder="Filter by name, kind or phase" aria-label="Filter">
+    yield _glossary(statuses)
+    yield f"""<div class="controls" id="filter">
+<input id="search" type="search" placeholder="Name, glob, kind, phase or cause" aria-label="Filter">
 <select id="status" aria-label="Status"><option value="">any status</option>{options}</select>
 <output id="count"></output></div>"""
-    rows = []
-    for stretch in single_rows(report):
-        row, (_, *figures) = stretch.rows[0], cells(stretch)
-        name = wording.phased(row.layer, row.phase)
-        rows.append((row.status, (name, row.layer_b, row.kind, *figures, row.paired_by, row.rule)))
-    yield _table(_COLUMNS, rows, "layers")
+    yield table("layers", _COLUMNS, _layer_rows(report))
 
 
-def _table(headings: Sequence[str], rows: Iterable[tuple[str, Sequence[str]]], name: str) -> str:
-    """Each row is its class and its cells."""
-    head = "".join(f"<th>{heading}</th>" for heading in headings)
-    body = "\n".join(
-        f'<tr class="{kind}">{"".join(f"<td>{_text(cell)}</td>" for cell in row)}</tr>'
-        for kind, row in rows
-    )
-    return (
-        f'<div class="scroll"><table id="{name}"><thead><tr>{head}</tr></thead>'
-        f"<tbody>{body}</tbody></table></div>"
-    )
+def _layer_rows(report: Report) -> Iterator[str]:
+    numbers = fault_numbers(report)
+    causes: dict[tuple[str, str], list[str]] = {}
+    for found in (*report.faults, *report.accepted, *report.notes):
+        causes.setdefault((found.layer, found.phase), []).extend([found.cause, *found.also])
+    for index, line in enumerate(single_rows(report)):
+        each, (_, shape, error, own_error, budget, status) = line.rows[0], cells(line)
+        layer = link(f"point-{index}", name(wording.phased(each.layer, each.phase)))
+        layer += f"<small>B's {name(each.layer_b)}</small>" * (each.layer_b != each.layer)
+        if fault := numbers.get((next(iter(each.holds), each.layer), each.phase)):
+            status = link(f"fault-{fault}", status)
+        pairing = each.paired_by + f"; judged by {each.rule}" * (each.rule != "budget")
+        terms = [each.layer, each.layer_b, each.kind, each.phase]
+        searched = "\n".join(map(text, terms + causes.get((each.layer, each.phase), [])))
+        yield row(
+            (layer, status, own_error, budget, error, text(f"{each.kind} {shape}"), text(pairing)),
+            f'id="row-{index}" class="{each.status}" tabindex="-1" data-terms="{searched}"',
+        )
+
+
+def _appendices(report: Report) -> Iterator[str]:
+    if report.structure:
+        opened = " open" * (any(report.unmatched.values()) and report.verdict != "match")
+        yield f"<details{opened}><summary>The two structures, side by side</summary>"
+        pairs = (
+            row((name(a or "-"), name(b or "-")), "" if a and b else 'class="alone"')
+            for a, b in report.structure
+        )
+        yield table("structure", ("A", "B"), pairs) + "</details>"
+    if report.copy_remarks:
+        items = "".join(f"<li>{text(remark)}</li>" for remark in report.copy_remarks)
+        yield f"<details><summary>On copying the weights</summary><ul>{items}</ul></details>"

@@ -6,7 +6,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from paritylab.report import wording
 from paritylab.report.grouping import MOST_FAULTS, Group, grouped, stretches
 from paritylab.report.model import Report
-from paritylab.report.table import HEADINGS, cells, top_classes
+from paritylab.report.table import (
+    COST_HEADINGS,
+    COSTS,
+    HEADINGS,
+    MOST_COSTS,
+    cells,
+    cost_cells,
+    top_classes,
+)
 
 # GitHub turns these words into links or mentions even when they are escaped, but not in code.
 _LINKED = re.compile(r"(\S*(?:@\w|://|www\.|#\d|:\w+:)\S*)")
@@ -28,6 +36,9 @@ def _blocks(report: Report, title: str) -> Iterator[str]:
     if report.predictions:
         ranks = ([_text(cell.strip()) for cell in rank] for rank in top_classes(report))
         yield _table(("A's top classes", "B's"), ranks)
+    if report.costs:
+        yield f"{COSTS}:"
+        yield _table(COST_HEADINGS, ([*map(_text, row)] for row in cost_cells(report)[:MOST_COSTS]))
     notes = grouped(report.notes)
     for group in notes[:MOST_FAULTS]:
         fixes = "".join(f" To be safe: {_code(fix)}" for fix in wording.fixes(group.first))

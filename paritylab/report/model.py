@@ -61,6 +61,18 @@ class Coverage:
     weighted_compared: int
 
 
+@dataclass(frozen=True)
+class Cost:
+    """What one layer's quantisation or half precision does when no other layer has any."""
+
+    layer: str
+    layer_b: str
+    format: str  # such as "Q4_K weights" or "bfloat16"
+    effect: float  # on the model's output, as a relative L2 norm
+    own_error: float  # on the layer's own result
+    clipped: float  # the share of its values that lie beyond the quantiser's range
+
+
 @dataclass(frozen=True, repr=False)
 class Report:
     side_a: str
@@ -80,6 +92,7 @@ class Report:
     joined: tuple[JoinedStep, ...] = ()
     skipped: tuple[str, ...] = ()  # A's layers that `--only` left out, or that no run reached
     copy_remarks: tuple[str, ...] = ()  # on giving B the weights of A
+    costs: tuple[Cost, ...] = ()  # with `--cost`, the dearest first
 
     @property
     def verdict(self) -> Verdict:

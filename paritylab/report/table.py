@@ -1,4 +1,4 @@
-"""The terminal's tables: the compared layers, the two structures and the top classes."""
+"""The terminal's tables: the compared layers, the two structures, top classes and costs."""
 
 from collections.abc import Iterator, Sequence
 from itertools import groupby
@@ -9,9 +9,12 @@ from paritylab.core.arrays import compact
 from paritylab.report.console import Line, line
 from paritylab.report.grouping import Stretch, single_rows, stretches
 from paritylab.report.model import Report, Row
-from paritylab.report.wording import counted, number, printable
+from paritylab.report.wording import counted, number, percent, printable
 
 HEADINGS = ("layer", "shape", "error", "own error", "budget", "")
+COSTS = "Layers to keep in float first"
+COST_HEADINGS = ("layer", "format", "moves the output", "own error", "clipped")
+MOST_COSTS = 10
 _GAP = "  "
 _CONTEXT = 1  # paired layers shown on each side of a one-sided one
 _MOST_STRUCTURE = 16
@@ -117,3 +120,28 @@ def class_table(report: Report, width: int) -> Iterator[Line]:
     heading, *rest = _two_columns([("A's top classes", "B's"), *top_classes(report)], width)
     yield line((heading, "bold"))
     yield from map(line, rest)
+
+
+def cost_cells(report: Report) -> list[tuple[str, ...]]:
+    """Under COST_HEADINGS."""
+    return [
+        (
+            each.layer,
+            each.format,
+            percent(each.effect),
+            number(each.own_error),
+            percent(each.clipped),
+        )
+        for each in report.costs
+    ]
+
+
+def cost_table(report: Report, every_layer: bool) -> Iterator[Line]:
+    rows = [tuple(map(printable, row)) for row in cost_cells(report)]
+    shown = rows if every_layer else rows[:MOST_COSTS]
+    widths = [max(map(cell_len, column)) for column in zip(COST_HEADINGS, *shown)]
+    yield line(f"{COSTS}:")
+    yield line((_padded(COST_HEADINGS, widths), "bold"))
+    yield from (line(_padded(row, widths)) for row in shown)
+    if len(rows) > len(shown):
+        yield line((f"… {len(rows) - len(shown)} more: --all-layers shows all", "dim"))

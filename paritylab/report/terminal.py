@@ -10,7 +10,7 @@ from paritylab.report import wording
 from paritylab.report.console import Line, line, write
 from paritylab.report.grouping import MOST_FAULTS, Group, grouped
 from paritylab.report.model import Report
-from paritylab.report.table import class_table, layer_table, structure_table
+from paritylab.report.table import class_table, cost_table, layer_table, structure_table
 
 _VERDICT_STYLES = {"match": "bold green", "diverged": "bold red", "inconclusive": "bold yellow"}
 _EXPLAINED = 3  # more faults than this would push the first off the screen
@@ -61,6 +61,7 @@ def evidence(
         structure_table(report, width, structure) if structure or one_sided else (),
         map(line, wording.remarks(report)),
         class_table(report, width) if report.predictions else (),
+        cost_table(report, every_layer) if report.costs else (),
         *(_error_map(group) for group in grouped(report.faults)[:_EXPLAINED]),
         [
             *(each for group in notes[:most] for each in _note_lines(group)),

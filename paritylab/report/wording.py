@@ -28,6 +28,10 @@ def number(value: float | None) -> str:
     return f"{mantissa}e{int(exponent)}"
 
 
+def percent(share: float) -> str:
+    return f"{100 * share:.0f}%" if share >= 0.1 else f"{number(100 * share)}%"
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
@@ -184,4 +188,13 @@ def conclusion(report: Report) -> str:
     if report.verdict != "match":
         return f"{report.verdict}: no fault was found, but a match is not proven"
     apart = f", apart from {counted(len(report.accepted), 'accepted difference')}"
-    return f"match: {coverage(report)}, and all agree{apart * bool(report.accepted)}"
+    agreement = f"and all agree{_quantised(report)}{apart * bool(report.accepted)}"
+    return f"match: {coverage(report)}, {agreement}"
+
+
+def _quantised(report: Report) -> str:
+    for note in report.notes:
+        if note.cause == "quantisation" and not note.layer:
+            moves = f", which moves the output by {percent(note.effect)}" if note.effect else ""
+            return f", allowing for quantisation{moves}"
+    return ""

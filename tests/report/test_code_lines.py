@@ -28,7 +28,7 @@ def annotated(report):
 
 @pytest.mark.parametrize("render", [str, to_markdown, to_html, annotated])
 def test_every_renderer_shows_the_lines_of_both_sides_in_order(traced, render):
-    text = html.unescape(render(traced))
+    text = html.unescape(render(traced)).replace("<wbr>", "")
     order = ["code, confirmed", "zoo/moe.py:91", THEIRS.text, "port.py:58", OURS.text, "spliced in"]
     assert sorted(order, key=text.index) == order
     assert "site-packages" not in text

@@ -10,10 +10,11 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from paritylab.core.sources import Source
-from paritylab.report.findings import Picture
+from paritylab.report.findings import Finding, Picture
 from paritylab.report.github import publish
 from paritylab.report.html import to_html
 from paritylab.report.markdown import to_markdown
+from paritylab.report.model import Cost
 from paritylab.report.wording import printable
 
 MARKDOWN_TAGS = {
@@ -90,9 +91,10 @@ def test_the_page_draws_values_that_are_not_finite_and_needs_no_network(two_faul
     rows = tuple(replace(row, error=np.nan, own_error=np.inf) for row in two_faults.layers)
     fault = replace(two_faults.faults[0], picture=picture)
     page = Page(to_html(replace(two_faults, faults=(fault,), layers=rows)))
-    links = [value for key, value in page.attributes if key in ("src", "href")]
+    links = [value for key, value in page.attributes if key in ("src", "href") and value[0] != "#"]
     assert [link[:14] for link in links] == ["data:image/png"] * 3
     assert not any("nan" in value or "inf" in value for key, value in page.attributes if key == "d")
+    assert "A, peak 1, with NaN or infinity" in page.text and "NaN, inf" in page.text
 
 
 def test_a_notebook_gets_the_page_in_a_frame(two_faults):
@@ -110,6 +112,15 @@ def test_every_renderer_shows_the_phase_and_the_effect(two_faults, render):
     )
     for expected in ("conv [backward]", "[step 2]", "0.37"):
         assert expected in text
+
+
+@pytest.mark.parametrize("render", [str, to_markdown, to_html])
+def test_every_renderer_says_what_quantisation_costs(matching, render):
+    note = Finding("", "", "quantisation", True, explanation="B is in int8.", effect=0.027)
+    costs = (Cost("head", "head", "int8 weights", 0.021, 0.004, 0.125),)
+    text = " ".join(render(replace(matching, notes=(note,), costs=costs)).split())
+    assert "allowing for quantisation, which moves the output by 2.7%" in text
+    assert all(figure in text for figure in ("int8 weights", "2.1%", "12%"))
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from paritylab.graph import Call, Trace
 from paritylab.isolate.links import oriented
 from paritylab.pipeline.outcome import Outcome
-from paritylab.pipeline.rows import compared_calls, is_weighted, judged_links, steps_of, table_rows
+from paritylab.pipeline.rows import build_rows, compared_calls, is_weighted, judged_links, steps_of
 from paritylab.report.findings import Finding
 from paritylab.report.model import Coverage, JoinedStep, Report, Row
 
@@ -15,7 +15,7 @@ from paritylab.report.model import Coverage, JoinedStep, Report, Row
 def tabulate(outcome: Outcome, unpaired: Sequence[Finding] = ()) -> Report:
     """A report with its tables filled in, and as yet no names, findings or reasons."""
     isolation, plan = outcome.isolation, outcome.isolation.plan
-    rows = table_rows(outcome, unpaired)
+    rows = build_rows(outcome, unpaired)
     trace_a, trace_b = oriented(plan, plan.ours, plan.theirs)
     links = judged_links(isolation)
     steps = [steps_of(isolation, link) for link in links]

@@ -10,12 +10,12 @@ from paritylab.isolate.main_calls import main_call
 from paritylab.ops.kinds import LEARNED
 from paritylab.pipeline.outcome import Outcome
 from paritylab.report.findings import Finding
-from paritylab.report.model import Coverage, Row, Status
+from paritylab.report.model import Row, Status
 
 _SEVERITY: tuple[Status, ...] = ("ok", "inherited", "undone", "unjudged", "holds-fault", "fault")
 
 
-def table_rows(outcome: Outcome, unpaired: Sequence[Finding] = ()) -> list[Row]:
+def build_rows(outcome: Outcome, unpaired: Sequence[Finding] = ()) -> list[Row]:
     """In A's order. `unpaired` are faults of a side as a whole, which belong to no pair."""
     plan = outcome.isolation.plan
     a, b = oriented(plan, plan.ours, plan.theirs)
@@ -161,58 +161,3 @@ def _holders(trace: Trace, layers: Iterable[str]) -> dict[str, list[str]]:
             held[block].append(layer)
             block = trace.scopes[block].parent
     return held
-
-
-def build_rows(outcome: Outcome) -> tuple[list[Row], set[str]]:
-    plan = outcome.isolation.plan
-    b = oriented(plan, plan.ours, plan.theirs)[1]
-    return table_rows(outcome), {
-        call.layer
-        for link in judged_links(outcome.isolation)
-        for call in compared_calls(
-            b, steps_of(outcome.isolation, link)[1], oriented(plan, link.key, link.partner)[1]
-        )
-    }
-
-
-def layers_of(trace: Trace, compared: set[str]) -> list[str]:
-    """What a person would count as layers: modules, and any other op that was compared."""
-    return list(
-        dict.fromkeys(
-            call.layer
-            for call in trace.calls
-            if call.op.kind not in ("input", "output")
-            and (
-                call.layer in compared
-                or is_weighted(call)
-                or not trace.wired
-                or (call.guessed and not call.op.settings)  # a mark
-                or (call.layer == call.parent and not call.op.only_moves and call.op.kind != "pad")
-            )
-        )
-    )
-
-
-def coverage(trace: Trace, compared: set[str]) -> Coverage:
-    layers = set(layers_of(trace, compared))
-    weighted = {call.layer for call in trace.calls if is_weighted(call)}
-    return Coverage(len(layers), len(layers & compared), len(weighted), len(weighted & compared))
-
-
-def side_by_side(
-    rows: Sequence[Row], layers_a: Sequence[str], layers_b: Sequence[str], only_b: Sequence[str]
-) -> tuple[tuple[str | None, str | None], ...]:
-    """A's layers with their partners, and each layer that only B has after the one before it."""
-    partner = {row.layer: row.layer_b for row in rows}
-    following: dict[str | None, list[str]] = {}
-    previous, extra = None, set(only_b)
-    for layer in layers_b:
-        if layer in extra:
-            following.setdefault(previous, []).append(layer)
-        else:
-            previous = layer
-    lines: list[tuple[str | None, str | None]] = [(None, each) for each in following.pop(None, [])]
-    for layer in layers_a:
-        lines.append((layer, partner.get(layer)))
-        lines += [(None, each) for each in following.pop(partner.get(layer, ""), [])]
-    return (*lines, *((None, each) for rest in following.values() for each in rest))

@@ -66,7 +66,7 @@ def depth_chart(report: Report) -> str:
 
 
 def _grid(axes: _Axes) -> Iterator[str]:
-    special = {axes.zero: "0"} | ({axes.high: "NaN, inf"} if axes.has_broken else {})
+    special = {0: "1", axes.zero: "0"} | ({axes.high: "NaN, inf"} if axes.has_broken else {})
     for power in range(axes.zero, axes.high + 1):
         y = axes.y(10.0**power)
         yield f'<line class="grid" x2="100%" y1="{y}" y2="{y}"/>'
@@ -96,7 +96,7 @@ def _phase_labels(rows: Sequence[Row]) -> str:
         phases = list(run)
         spans[-1] += phases
         left -= len(phases)
-    labels = (" … ".join(dict.fromkeys([span[0], span[-1]])) for span in spans)
+    labels = (span[0] + " …" * (span[0] != span[-1]) for span in spans)
     cells = (
         f'<span style="flex:{len(span)}">{text(each)}</span>' for span, each in zip(spans, labels)
     )

@@ -23,7 +23,7 @@ def prose(plain: str) -> str:
 
 def name(plain: str) -> str:
     """A layer's name, which may break between its parts."""
-    return "<wbr>".join(map(text, re.split(r"(?<=[./_])", plain)))
+    return "<wbr>".join(map(text, re.split(r"(?<=[./_])(?=\D)", plain)))
 
 
 def link(target: str, markup: str) -> str:

@@ -68,7 +68,7 @@ def test_writes_in_place_are_recorded_and_the_models_state_is_restored(tmp_path)
 
 
 def test_what_escapes_the_hooks_is_still_a_value(tmp_path):
-    trace = record(lambda x: mx.exp(x.at[0].add(1)), tmp_path, X)
+    trace = record(lambda x: mx.exp(mx.array(np.array(x) + 1)), tmp_path, X)
     assert [(call.guessed, call.inputs) for call in trace.calls[1:3]] == [
         (True, ("input",)),
         (False, ("code",)),

@@ -13,12 +13,15 @@ from typing import Any
 
 import jax
 from jax._src import array, core
+from jax._src.numpy.array_methods import _IndexUpdateRef
 
-from paritylab_adapters.eager import describe
+from paritylab_adapters.eager import describe, generic
 from paritylab_adapters.eager.capture import Capture
 from paritylab_adapters.eager.patching import hooked_attribute, hooked_body
 from paritylab_adapters.flax.describe import FUNCTIONS, NAMES, PRIMITIVES
 from paritylab_adapters.flax.tensors import to_jax
+
+_UPDATES = {"set": "set", "add": "add", "multiply": "mul", "max": "max", "min": "min"}
 
 
 class JaxCapture(Capture):
@@ -38,6 +41,10 @@ class JaxCapture(Capture):
                 hooked_attribute(core.EvalTrace, "process_primitive", self._primitive),
                 hooked_attribute(
                     array.ArrayImpl, "__getitem__", partial(self.step, "getitem", describe.index)
+                ),
+                *(
+                    hooked_attribute(_IndexUpdateRef, method, partial(self._put, function))
+                    for method, function in _UPDATES.items()
                 ),
                 hooked_body(inspect.unwrap(jax.checkpoint), _without_remat),
                 hooked_body(inspect.unwrap(jax.nn.dot_product_attention), self._attention),
@@ -61,6 +68,15 @@ class JaxCapture(Capture):
         if name == "dot_general" and not all(map(self.is_constant, args)):
             return self._product(run, *args, **params)
         return self.step(NAMES.get(name, name), PRIMITIVES.get(name), run, *args, **params)
+
+    def _put(self, function: str, update: Any, place: Any, values: Any, **options: Any) -> Any:
+        """`x.at[where].set(values)` and its like."""
+
+        def run(x: Any, where: Any, values: Any) -> Any:
+            return update(x.at[where], values, **options)
+
+        describer = partial(generic.put, function=function)
+        return self.step("put", describer, run, place.array, place.index, values)
 
     def _product(self, run: Any, x: Any, y: Any, dimension_numbers: Any, **params: Any) -> Any:
         """Any contraction, such as an einsum's, as moves around one matrix product."""

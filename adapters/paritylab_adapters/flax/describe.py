@@ -8,7 +8,7 @@ import numpy as np
 
 from paritylab.graph import Op
 from paritylab.ops.spatial import same_padding
-from paritylab_adapters.eager import describe
+from paritylab_adapters.eager import describe, generic
 from paritylab_adapters.eager.describe import Described, Describer, activation, each, pairs
 
 
@@ -88,6 +88,79 @@ def _slice(out: Any, x: Any, *, start_indices: Any, limit_indices: Any, strides:
     return describe.index(out, x, tuple(map(slice, start_indices, limit_indices, steps)))
 
 
+def _dynamic_slice(out: Any, x: Any, *starts: Any, slice_sizes: Any) -> Described:
+    return describe.index(out, x, _block(x, starts, slice_sizes))
+
+
+def _dynamic_update(out: Any, x: Any, values: Any, *starts: Any) -> Described:
+    return generic.put(out, x, _block(x, starts, values.shape), values)
+
+
+def _block(x: Any, starts: Any, sizes: Any) -> tuple[slice, ...]:
+    """JAX moves a block that would not fit until it does."""
+    firsts = np.clip([int(start) for start in starts], 0, np.subtract(x.shape, sizes))
+    return tuple(map(slice, firsts, firsts + sizes))
+
+
+def _reverse(out: Any, x: Any, *, dimensions: Any) -> Described:
+    steps = (-1 if axis in dimensions else None for axis in range(x.ndim))
+    return describe.index(out, x, tuple(slice(None, None, step) for step in steps))
+
+
+def _broadcast(out: Any, x: Any, *, broadcast_dimensions: Any, **_: Any) -> Described:
+    settings = {"shape": tuple(out.shape), "axes": tuple(map(int, broadcast_dimensions))}
+    return describe.reshape(out, x) or (Op("broadcast", settings), [x])
+
+
+def _pad(out: Any, x: Any, value: Any, *, padding_config: Any) -> Described:
+    widths = np.reshape(padding_config, (-1, 3))  # before, after and between
+    return None if widths[:, 2].any() else describe.pad(out, x, widths[:, :2], "constant", value)
+
+
+def _window(function: str) -> Describer:
+    """A pool written with `lax.reduce_window`, channels last."""
+
+    def described(
+        out: Any, x: Any, *, window_dimensions: Any, window_strides: Any, padding: Any, **given: Any
+    ) -> Described:
+        dilated = max(*given["base_dilation"], *given["window_dilation"]) > 1
+        if dilated or x.ndim < 3 or window_dimensions[0] * window_dimensions[-1] > 1:
+            return None
+        inner = (each[1:-1] for each in (window_dimensions, window_strides, padding))
+        return pool(function)(out, x, *inner)
+
+    return described
+
+
+def _fft(out: Any, x: Any, *, fft_type: Any, fft_lengths: Any) -> Described:
+    return generic.fft(fft_type.name.lower())(out, x, fft_lengths)
+
+
+def _running(function: str) -> Describer:
+    return lambda out, x, axis, reverse: generic.cumulative(function)(out, x, axis, reverse=reverse)
+
+
+def _extreme(largest: bool) -> Describer:
+    return lambda out, x, axes, **_: generic.extreme(largest)(out, x, axes[0])
+
+
+def _over_axes(function: str) -> Describer:
+    return lambda out, x, axes, **_: generic.statistic(function)(out, x, axes)
+
+
+def _deviation(function: str) -> Describer:
+    def described(out: Any, x: Any, axis: Any = None, *, ddof: int = 0, **given: Any) -> Described:
+        plain = all(given.get(name) is None for name in ("where", "mean", "correction"))
+        return generic.statistic(function)(out, x, axis, ddof=ddof) if plain else None
+
+    return described
+
+
+def _elementwise(function: str) -> Describer:
+    """A primitive's settings, such as its accuracy, do not change what it means."""
+    return lambda out, *inputs, **_: generic.elementwise(function)(out, *inputs)
+
+
 def _gelu(out: Any, x: Any, approximate: bool = True) -> Described:
     return activation("gelu_tanh" if approximate else "gelu")(out, x)
 
@@ -110,8 +183,31 @@ FUNCTIONS: dict[Any, Describer | None] = {
     jnp.clip: describe.clip,
     jnp.mean: describe.reduce("mean"),
     jnp.pad: describe.pad,
+    jnp.std: _deviation("std"),
     jnp.take: describe.take,
-    jnp.where: None,
+    jnp.var: _deviation("var"),
+    jnp.take_along_axis: lambda out, x, indices, axis=-1, **_: generic.gather(
+        out, x, indices, axis
+    ),
+    jax.nn.log_sigmoid: generic.elementwise("log_sigmoid"),
+    jax.nn.logsumexp: generic.statistic("logsumexp"),
+    jax.nn.one_hot: generic.one_hot,
+    **{
+        getattr(jnp, name): generic.BY_NUMPY_NAME[name]
+        for name in [
+            "argsort",
+            "diagonal",
+            "repeat",
+            "sort",
+            "tile",
+            "tril",
+            "triu",
+            "where",
+        ]
+    },
+    jnp.put_along_axis: lambda out, x, indices, values, axis, **_: generic.scatter(
+        out, x, indices, values, axis
+    ),
 }
 NAMES = {
     "concatenate": "concat",
@@ -120,11 +216,67 @@ NAMES = {
     "integer_pow": "pow",
     "logistic": "sigmoid",
 }
+_ELEMENTWISE = {
+    **{"eq": "equal", "ne": "not_equal", "lt": "less", "le": "less_equal", "gt": "greater"},
+    **{"ge": "greater_equal", "is_finite": "isfinite", "not": "invert", "rem": "fmod"},
+    **{name: f"bitwise_{name}" for name in ("and", "or", "xor")},
+    **{
+        name: name
+        for name in [
+            "acos",
+            "acosh",
+            "asin",
+            "asinh",
+            "atan",
+            "atan2",
+            "atanh",
+            "cosh",
+            "sinh",
+            "tan",
+        ]
+    },
+    **{
+        name: name
+        for name in [
+            "ceil",
+            "complex",
+            "conj",
+            "erfc",
+            "exp2",
+            "expm1",
+            "floor",
+            "imag",
+            "log1p",
+            "real",
+            "sign",
+        ]
+    },
+}
 PRIMITIVES: dict[str, Describer] = {
+    **{name: _elementwise(function) for name, function in _ELEMENTWISE.items()},
+    **{f"cum{name}": _running(name) for name in ("sum", "prod", "max", "min", "logsumexp")},
+    "argmax": _extreme(largest=True),
+    "argmin": _extreme(largest=False),
+    "broadcast_in_dim": _broadcast,
+    "clamp": lambda out, low, x, high: describe.clip(out, x, low, high),
+    "dynamic_slice": _dynamic_slice,
+    "dynamic_update_slice": _dynamic_update,
+    "fft": _fft,
+    "pad": _pad,
+    "reduce_and": _over_axes("all"),
+    "reduce_or": _over_axes("any"),
+    "reduce_prod": _over_axes("prod"),
+    "reduce_window_max": _window("max"),
+    "rev": _reverse,
+    "round": lambda out, x, rounding_method: generic.round_(out, x) if rounding_method else None,
+    "select_n": lambda out, which, no, yes: generic.where(out, which, yes, no),
+    "squeeze": describe.reshape,
+    "stack": lambda out, *arrays, axis: generic.stack(out, arrays, axis),
+    "top_k": lambda out, x, k, axis=-1, **_: generic.top_k(out, x, k, axis),
+    "unstack": generic.unstack,
     **describe.ELEMENTWISE,
     **{name: describe.arithmetic(name) for name in ("add", "sub", "mul", "div", "pow")},
     **{f"reduce_{name}": describe.reduce(name) for name in ("sum", "max", "min")},
-    **dict.fromkeys(("broadcast_in_dim", "squeeze"), describe.reshape),
     **dict.fromkeys(("convert_element_type", "copy", "stop_gradient"), describe.cast),
     "concatenate": lambda out, *arrays, dimension: describe.concat(out, arrays, dimension),
     "conv_general_dilated": _conv,

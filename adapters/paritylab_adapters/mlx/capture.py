@@ -5,7 +5,8 @@ import os
 import weakref
 from collections import deque
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass, replace
 from functools import partial
 from types import FunctionType
 from typing import Any
@@ -16,18 +17,33 @@ from mlx import nn
 
 from paritylab.core.arrays import map_leaves
 from paritylab.tape import Tape
+from paritylab_adapters.eager import generic
 from paritylab_adapters.eager.capture import Capture
 from paritylab_adapters.eager.patching import Hook, hooked_attribute, hooked_body
 from paritylab_adapters.mlx.describe import ACTIVATIONS, FUNCTIONS
 from paritylab_adapters.mlx.tensors import to_mlx
 
+_evaluate = mx.eval  # taken before any hook is set
 _KEPT_ALIVE = 16  # results, so that those of a compiled function can be recognised outside it
 _BINARY = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor")
 _IN_PLACE = {f"__i{name}__": name for name in _BINARY} | {"__setitem__": "setitem"}
 _OPERATORS = {
     f"__{name}__"
     for name in (*_BINARY, *(f"r{name}" for name in _BINARY), "getitem", "neg", "abs", "invert")
-} | {"__eq__", "__ne__", "__lt__", "__le__", "__gt__", "__ge__", "T", "mT"}
+} | {
+    "__eq__",
+    "__ne__",
+    "__lt__",
+    "__le__",
+    "__gt__",
+    "__ge__",
+    "__lshift__",
+    "__rshift__",
+    "T",
+    "mT",
+    "real",
+    "imag",
+}
 _NAMES = {
     **{"subtract": "sub", "multiply": "mul", "divide": "div", "truediv": "div", "power": "pow"},
     **{"rtruediv": "rdiv", "negative": "neg", "concatenate": "concat"},
@@ -35,7 +51,7 @@ _NAMES = {
 
 
 class MlxCapture(Capture):
-    """What escapes the hooks, such as `x.at[i].add(y)`, is recorded as a guess."""
+    """What escapes the hooks, such as a trip through NumPy, is recorded as a guess."""
 
     def __init__(self, tape: Tape) -> None:
         super().__init__(tape)
@@ -58,6 +74,35 @@ class MlxCapture(Capture):
         self._latest.extend(tensors := self.tensors_in(tree))
         self._values.update({id(tensor): tensor for tensor in tensors})
 
+    def step(self, name: str, describer: Any, run: Any, /, *args: Any, **kwargs: Any) -> Any:
+        with self._quiet_if_traced((args, kwargs)):
+            return super().step(name, describer, run, *args, **kwargs)
+
+    def layer(self, describer: Any, run: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return (
+            super().layer(describer, run, *args, **kwargs)
+            if self.watching
+            else run(*args, **kwargs)
+        )
+
+    def module(self, path: str, kind: str, source: Any, inputs: Any, run: Any) -> Any:
+        with self._quiet_if_traced(inputs):
+            return super().module(path, kind, source, inputs, run) if self.watching else run()
+
+    def _quiet_if_traced(self, inputs: Any) -> AbstractContextManager[None]:
+        """A function that `mx.vmap` wrapped before the run gets arrays that hold no numbers."""
+        if not self.watching:
+            return nullcontext()
+        unknown = [x for x in self.tensors_in(inputs) if not self._is_known(x)]
+        try:
+            _evaluate(unknown)
+        except (ValueError, RuntimeError):
+            return self.quiet()
+        return nullcontext()
+
+    def _is_known(self, tensor: Any) -> bool:
+        return bool(self.tape.key(tensor)) or id(tensor) in self._constants
+
     def record(self, *args: Any) -> Any:
         self.are_values(result := super().record(*args))
         return result
@@ -66,7 +111,7 @@ class MlxCapture(Capture):
         """`mx.compile` wraps whatever passes it in a new object, even when compiling is off."""
 
         def original(_: str, x: Any) -> Any:
-            if not self.tensors.holds(x) or self.tape.key(x) or id(x) in self._constants:
+            if not self.tensors.holds(x) or self._is_known(x):
                 return x
             seen = reversed([*self._constants.values(), *self._values.values()])
             alike = (other for other in seen if (other.shape, other.dtype) == (x.shape, x.dtype))
@@ -92,6 +137,8 @@ class MlxCapture(Capture):
     def _hook(self, name: str, member: Any) -> Hook | None:
         if name == "__iter__":
             return lambda _, x: (x[index] for index in range(len(x)))
+        if name == "at":
+            return lambda at, x: _At(self, at, x)
         if name == "checkpoint":
             return lambda _, function: function
         if name in ("vmap", "grad", "value_and_grad"):  # values inside these cannot be read
@@ -119,6 +166,27 @@ class MlxCapture(Capture):
             if not all(map(self.is_constant, self.tensors_in((before, rest)))):
                 self.record(name, describer, x, (before, *rest), {})
             return result
+
+
+@dataclass(frozen=True)
+class _At:
+    """Stands in for `x.at`, whose own type does not tell which array and index it holds."""
+
+    capture: Capture
+    at: Any
+    x: Any
+    where: Any = None
+
+    def __getitem__(self, where: Any) -> "_At":
+        return replace(self, where=where)
+
+    def __getattr__(self, method: str) -> Any:
+        def run(x: Any, where: Any, values: Any) -> Any:
+            return getattr(self.at(x)[where], method)(values)
+
+        function = {"add": "add", "multiply": "mul", "maximum": "max", "minimum": "min"}.get(method)
+        describer = partial(generic.put, function=function) if function else None
+        return partial(self.capture.step, "put", describer, run, self.x, self.where)
 
 
 def _memory(tensor: Any) -> Any:

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from paritylab_adapters.eager import describe
+from paritylab.graph import Op
+from paritylab_adapters.eager import describe, generic
 from paritylab_adapters.eager.describe import (
     Described,
     Describer,
@@ -16,6 +17,7 @@ from paritylab_adapters.eager.describe import (
     pairs,
     weighted,
 )
+from paritylab_adapters.mlx import quantised
 from paritylab_adapters.mlx.tensors import read
 
 
@@ -53,9 +55,76 @@ def conv_transpose(
     return weighted("conv_transpose", x, settings, weight=np.moveaxis(read(weight), -1, 0))
 
 
-def _addmm(out: Any, bias: Any, x: Any, weight: Any) -> Described:
-    fits = weight.ndim == 2 and bias.shape == weight.shape[1:]
-    return weighted("dense", x, {}, weight=read(weight).T, bias=bias) if fits else None
+def _conv_general(
+    out: Any,
+    x: Any,
+    weight: Any,
+    stride: Any = 1,
+    padding: Any = 0,
+    kernel_dilation: Any = 1,
+    *,
+    groups: int = 1,
+) -> Described:
+    if np.ndim(padding) == 2:  # all the befores, and then all the afters
+        padding = list(zip(*padding))
+    return conv(out, x, weight, stride, padding, kernel_dilation, groups)
+
+
+def _addmm(
+    out: Any, bias: Any, x: Any, weight: Any, alpha: float = 1, beta: float = 1
+) -> Described:
+    if weight.ndim == 2 and bias.shape == weight.shape[1:] and alpha == beta == 1:
+        return weighted("dense", x, {}, weight=read(weight).T, bias=bias)
+    return Op("add_matmul", {"alpha": alpha, "beta": beta}), [bias, x, weight]
+
+
+def _gather_mm(
+    out: Any, x: Any, matrices: Any, lhs_indices: Any = None, rhs_indices: Any = None, **_: Any
+) -> Described:
+    chooses_matrices = lhs_indices is None and rhs_indices is not None and matrices.ndim == 3
+    return (Op("gathered_matmul"), [x, matrices, rhs_indices]) if chooses_matrices else None
+
+
+def _rope(
+    out: Any,
+    x: Any,
+    dims: int,
+    *,
+    traditional: bool,
+    base: float | None,
+    scale: float,
+    offset: Any,
+    freqs: Any = None,
+) -> Described:
+    """What MLX calls `freqs` are periods: it divides the position by them."""
+    offset = np.asarray(offset).tolist()
+    settings = {"dims": dims, "interleaved": traditional, "base": base, "scale": float(scale)}
+    op = Op("rope", settings | {"offset": tuple(offset) if isinstance(offset, list) else offset})
+    return op, [x] if freqs is None else [x, freqs]
+
+
+def _roll(out: Any, x: Any, shift: Any, axis: Any) -> Described:
+    shifts, axes = (tuple(part.tolist()) for part in np.broadcast_arrays(shift, np.ravel(axis)))
+    return None if axis is None else (Op("roll", {"shifts": shifts, "axes": axes}), [x])
+
+
+def _flip(out: Any, x: Any, axis: Any = None) -> Described:
+    steps = (-1 if each in describe.axes_of(x, axis) else None for each in range(x.ndim))
+    return describe.index(out, x, tuple(slice(None, None, step) for step in steps))
+
+
+def _deviation(function: str) -> Describer:
+    def described(
+        out: Any,
+        x: Any,
+        axis: Any = None,
+        keepdims: bool = False,
+        ddof: int = 0,
+        correction: int = 0,
+    ) -> Described:
+        return generic.statistic(function)(out, x, axis, ddof=ddof or correction)
+
+    return described
 
 
 def norm(
@@ -65,7 +134,11 @@ def norm(
     return weighted("norm", x, settings, weight=weight, bias=bias)
 
 
-def _attention(out: Any, q: Any, k: Any, v: Any, *, scale: float, mask: Any = None) -> Described:
+def _attention(
+    out: Any, q: Any, k: Any, v: Any, *, scale: float, mask: Any = None, **options: Any
+) -> Described:
+    if options.get("sinks") is not None or options.get("window_size", -1) != -1:
+        return None
     if not isinstance(mask, str):
         return describe.attention([q, k, v], mask, scale, causal=False)
     if q.shape[-2] == k.shape[-2]:
@@ -86,7 +159,21 @@ def _swapaxes(out: Any, x: Any, axis1: int = -2, axis2: int = -1) -> Described:
 
 
 _BINARY = ("add", "sub", "mul", "div", "pow")
+_OPERATORS = {
+    **{"eq": "equal", "ne": "not_equal", "lt": "less", "le": "less_equal"},
+    **{"gt": "greater", "ge": "greater_equal", "floordiv": "floor_divide", "mod": "remainder"},
+    **{"and": "bitwise_and", "or": "bitwise_or", "xor": "bitwise_xor"},
+    **{"lshift": "left_shift", "rshift": "right_shift"},
+}
 FUNCTIONS: dict[str, Describer] = {
+    **generic.BY_NUMPY_NAME,
+    **{name: generic.elementwise(function) for name, function in _OPERATORS.items()},
+    **{
+        f"r{name}": generic.elementwise(_OPERATORS[name], reverse=True)
+        for name in ("floordiv", "mod")
+    },
+    **{name: _deviation(name) for name in ("std", "var")},
+    **quantised.FUNCTIONS,
     **describe.ELEMENTWISE,
     **{name: describe.arithmetic(name) for name in (*_BINARY, "maximum", "minimum")},
     **{f"r{name}": describe.arithmetic(name, reverse=True) for name in _BINARY},
@@ -95,14 +182,20 @@ FUNCTIONS: dict[str, Describer] = {
     **{f"conv_transpose{rank}d": conv_transpose for rank in (1, 2, 3)},
     **dict.fromkeys(("astype", "contiguous", "stop_gradient"), describe.cast),
     **dict.fromkeys(
-        ("broadcast_to", "expand_dims", "flatten", "reshape", "squeeze", "unflatten"),
+        ("expand_dims", "flatten", "reshape", "squeeze", "unflatten"),
         describe.reshape,
     ),
+    **{f"atleast_{rank}d": describe.reshape for rank in (1, 2, 3)},
     **dict.fromkeys(("T", "permute_dims", "transpose"), _transpose),
-    **dict.fromkeys(("mT", "swapaxes"), _swapaxes),
+    **dict.fromkeys(("mT", "matrix_transpose", "swapaxes"), _swapaxes),
     "addmm": _addmm,
-    "clip": describe.clip,
+    "broadcast_to": lambda out, x, shape: describe.reshape(out, x) or generic.broadcast(out, x),
     "concat": describe.concat,
+    "conv_general": _conv_general,
+    "flip": _flip,
+    "gather_mm": _gather_mm,
+    "inner": lambda out, x, y: generic.tensordot(out, x, y, (-1, -1)),
+    "logcumsumexp": generic.cumulative("logsumexp"),
     "getitem": describe.index,
     "layer_norm": lambda out, x, weight, bias, eps: norm("layer", x, eps, weight, bias),
     "matmul": describe.matmul,
@@ -110,11 +203,15 @@ FUNCTIONS: dict[str, Describer] = {
     "neg": activation("neg"),
     "pad": describe.pad,
     "rms_norm": lambda out, x, weight, eps: norm("rms", x, eps, weight),
+    "roll": _roll,
+    "rope": _rope,
+    "setitem": generic.put,
     "scaled_dot_product_attention": _attention,
     "sigmoid": activation("sigmoid"),
     "softmax": describe.softmax(log=False, usual_axis=None),
     "split": describe.split,
     "take": describe.take,
+    "topk": lambda out, x, k, axis=-1: generic.top_k(out, x, k, axis, sorted=False),
 }
 ACTIVATIONS: dict[str, Describer] = {
     **{
@@ -125,8 +222,10 @@ ACTIVATIONS: dict[str, Describer] = {
     "elu": activation("elu", "alpha", alpha=1.0),
     "gelu_approx": activation("gelu_tanh"),
     "gelu_fast_approx": activation("gelu_quick"),
+    "glu": lambda out, x, axis=-1: (Op("glu", {"axis": axis}), [x]),
     "hardswish": activation("hard_swish"),
     "leaky_relu": activation("leaky_relu", "negative_slope", slope=0.01),
+    "log_sigmoid": generic.elementwise("log_sigmoid"),
     "log_softmax": describe.softmax(log=True),
     "prelu": lambda out, x, alpha: weighted("activation", x, {"function": "prelu"}, weight=alpha),
 }

@@ -14,6 +14,7 @@ from paritylab_adapters.eager.describe import (
     Describer,
     weighted,
 )
+from paritylab_adapters.mlx import quantised
 from paritylab_adapters.mlx.describe import conv, conv_transpose, norm, sliding
 from paritylab_adapters.mlx.tensors import read
 
@@ -108,6 +109,7 @@ LAYERS: dict[type, Describer] = {
     **_each_rank("MaxPool", _pool("max")),
     **dict.fromkeys((nn.Dropout, nn.Dropout2d, nn.Dropout3d), _dropout),
     **dict.fromkeys((nn.GRU, nn.LSTM, nn.RNN), _recurrent),
+    **quantised.LAYERS,
     nn.BatchNorm: _batch_norm,
     nn.Embedding: lambda layer, out, x: weighted("embedding", x, {}, weight=layer.weight),
     nn.GroupNorm: _group_norm,

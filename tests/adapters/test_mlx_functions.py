@@ -1,9 +1,7 @@
 """Each description of one of MLX's functions, against what MLX itself computes."""
 
 from dataclasses import replace
-from paritylab.ops.statistics import is_sorted_rightly
-from paritylab.ops.quantisers import nearest
-from paritylab_adapters.mlx.side import MlxSide
+
 import mlx.core as mx
 import mlx.nn as nn
 import numpy as np
@@ -11,7 +9,10 @@ import pytest
 from mlx_lm.models.switch_layers import SwitchGLU
 
 from paritylab.ops import computable
-from paritylab.ops.quantisation import Quantisation, is_quantised
+from paritylab.ops.quantisation import Quantisation, is_quantised, unquantised
+from paritylab.ops.quantisers import nearest
+from paritylab.ops.statistics import is_sorted_rightly
+from paritylab_adapters.mlx.side import MlxSide
 from shared_models.adapters import assert_ops_reproduce, normal, record
 
 X = normal(2, 3, 4, 8)
@@ -82,7 +83,9 @@ class Quantised(nn.Module):
         self.experts = SwitchGLU(64, 64, 3)
 
     def __call__(self, ids):
-        return self.table.as_linear(self.experts(self.linear(self.table(ids)), ids[..., None] % 3))
+        return self.table.as_linear(
+            self.experts(self.linear(self.table(ids).astype(mx.float32)), ids[..., None] % 3)
+        )
 
 
 @pytest.mark.parametrize(
@@ -96,7 +99,9 @@ def test_a_quantised_layer_is_its_float_op_with_weights_on_their_grid(mode, bits
     trace = record(lambda ids: model(ids), tmp_path, np.array([[1, 5, 9]]))
     ops = [call.op for call in trace.calls if is_quantised(call.op)]
     assert [op.kind for op in ops] == ["embedding", "dense", *["gathered_matmul"] * 3, "dense"]
-    assert_ops_reproduce(trace)
+    assert_ops_reproduce(
+        replace(trace, calls=[replace(c, op=unquantised(c.op)) for c in trace.calls])
+    )
     for op in ops:
         ((role, grid),) = Quantisation.of(op).grids.items()
         weight = np.asarray(op.weights[role])

@@ -149,9 +149,11 @@ def _over_axes(function: str) -> Describer:
 
 
 def _deviation(function: str) -> Describer:
-    def described(out: Any, x: Any, axis: Any = None, *, ddof: int = 0, **given: Any) -> Described:
+    def described(
+        result: Any, x: Any, axis: Any = None, *, ddof: int = 0, **given: Any
+    ) -> Described:
         plain = all(given.get(name) is None for name in ("where", "mean", "correction"))
-        return generic.statistic(function)(out, x, axis, ddof=ddof) if plain else None
+        return generic.statistic(function)(result, x, axis, ddof=ddof) if plain else None
 
     return described
 

@@ -1,7 +1,9 @@
-"""How to write a fix in Flax."""
+"""How to write a fix in Flax. Steps are joined by ", then "; `...` keeps the other arguments."""
 
+from paritylab.core.errors import number
 from paritylab.graph import Op
-from paritylab_adapters.fixing import norm_with_eps
+from paritylab_adapters import array_fixes
+from paritylab_adapters.fixing import SLIDING, norm_with_eps, short
 
 _FUNCTIONS = {
     "gelu": "jax.nn.gelu(x, approximate=False)",
@@ -13,55 +15,83 @@ _FUNCTIONS = {
         for name in ("mish", "relu", "relu6", "selu", "sigmoid", "silu", "softplus", "tanh")
     },
 }
-_KERNELS = {
-    "conv": "kernel = weight.transpose(2, 3, 1, 0)  # from [out, in, height, width]",
-    "conv_transpose": "kernel = weight.transpose(2, 3, 1, 0), with ConvTranspose(transpose_kernel=True)",
-    "dense": "kernel = weight.T  # from [out, in]",
-}
+_WINDOW = {"stride": "strides", "dilation": "kernel_dilation"}
 
 
 def fix(cause: str, wanted: Op, found: Op) -> str | None:
     """`wanted` is what A computes, and `found` what B does."""
     settings = wanted.settings
     match cause, wanted.kind:
-        case "padding" | "pad-value" | "pool-count" | "stride" | "dilation", "conv" | "pool":
-            return _window(cause, wanted)
+        case _, "conv" | "pool" if cause in SLIDING:
+            return _sliding(wanted, found)
+        case _, "conv_transpose" if cause in SLIDING:
+            return _transposed(wanted, found)
         case "norm-eps", "norm":
-            return norm_with_eps(wanted, "{}Norm(epsilon={})")
+            return norm_with_eps(wanted, "{}Norm(..., epsilon={})")
         case "train-mode", "norm":
-            return f"BatchNorm(use_running_average={bool(settings.get('running'))})"
+            return f"BatchNorm(..., use_running_average={bool(settings.get('running'))})"
         case "train-mode", "dropout":
-            return f"Dropout({settings['rate']:g}, deterministic={not settings['active']})"
-        case "activation", "activation" if settings["function"] == "leaky_relu":
-            return f"jax.nn.leaky_relu(x, negative_slope={settings.get('slope', 0.01):g})"
+            return f"Dropout({number(settings['rate'])}, deterministic={not settings['active']})"
         case "activation", "activation":
-            return _FUNCTIONS.get(settings["function"])
-        case "axis", "softmax":
-            return f"jax.nn.softmax(x, axis={tuple(settings['axes'])})"
+            return _activation(wanted)
+        case "activation" | "axis", "softmax":
+            name = "log_softmax" if settings.get("log") else "softmax"
+            return f"jax.nn.{name}(x, axis={short(settings['axes'])})"
         case "axis", "reduce":
-            return f"x.{settings['function']}(axis={tuple(settings['axes'])})"
+            return array_fixes.reduction(wanted)
+        case "flatten-order", _:
+            return array_fixes.flattening(wanted, found)
         case "bias", "conv" | "dense" if ("bias" in wanted.weights) != ("bias" in found.weights):
-            return f"use_bias={'bias' in wanted.weights}"
-        case "weight-layout", _ if "weight" in wanted.weights:
-            return (
-                _KERNELS.get(wanted.kind) if len(wanted.weights["weight"].shape) in (2, 4) else None
-            )
+            return "use_bias=True, with A's bias" if "bias" in wanted.weights else "use_bias=False"
+        case "weight-layout", "conv" | "conv_transpose" | "dense":
+            order = (*range(2, len(wanted.weights["weight"].shape)), 1, 0)
+            option = ", with transpose_kernel=True" * (wanted.kind == "conv_transpose")
+            return f"Flax puts a kernel's channels last: load torch's as w.transpose{order}{option}"
     return None
 
 
-def _window(cause: str, op: Op) -> str:
-    settings = op.settings
-    layer = {"max": "max_pool", "mean": "avg_pool"}.get(settings.get("function", ""), "Conv")
-    padding = tuple(map(tuple, settings["padding"]))
-    mode, value = settings.get("pad_mode", "constant"), settings.get("pad_value")
-    if cause == "stride":
-        window = f"window_shape={tuple(settings['window'])}, " if op.kind == "pool" else ""
-        return f"{layer}(..., {window}strides={tuple(settings['stride'])})"
-    if cause == "dilation":
-        return f"{layer}(..., kernel_dilation={tuple(settings['dilation'])}, padding={padding})"
-    if cause == "pool-count":
-        return f"avg_pool(..., padding={padding}, count_include_pad={value is not None})"
-    if mode == "constant" and (value is None or (not value and layer != "max_pool")):
-        return f"{layer}(..., padding={padding})"
-    fill = f"constant_values={value:g}" if mode == "constant" else f'mode="{mode}"'
-    return f'jnp.pad(x, {((0, 0), *padding, (0, 0))}, {fill}), then {layer}(..., padding="VALID")'
+def _activation(op: Op) -> str | None:
+    name = op.settings["function"]
+    if name == "leaky_relu":
+        return f"jax.nn.leaky_relu(x, negative_slope={number(op.settings.get('slope', 0.01))})"
+    if name in ("elu", "celu"):
+        return f"jax.nn.{name}(x, alpha={number(op.settings.get('alpha', 1.0))})"
+    return _FUNCTIONS.get(name) or array_fixes.clipping("jnp", op)
+
+
+def _sliding(wanted: Op, found: Op) -> str | None:
+    """Flax pads by any widths: with zeros, or in a pool with what is left out."""
+    if not (pairs := array_fixes.floor_padding(wanted)):
+        return None
+    mode, value = array_fixes.fill_of(wanted)
+    is_max = wanted.settings.get("function") == "max"
+    usual_fill = mode == "constant" and (value is None or (not value and not is_max))
+    padding = pairs if usual_fill else ((0, 0),) * len(pairs)
+    if wanted.kind == "conv":
+        changed = array_fixes.changed_window(wanted, found, _WINDOW)
+        layer = f"Conv(..., {', '.join([*changed, f'padding={padding}'])})"
+    elif not (layer := _pool(wanted, padding, counts_padding=value is not None)):
+        return None
+    return layer if usual_fill else f"{array_fixes.spatial_pad('jnp', wanted, pairs)}, then {layer}"
+
+
+def _pool(op: Op, padding: array_fixes.Pairs, counts_padding: bool) -> str:
+    """Empty for a dilated mean, which no one function takes."""
+    stride, dilation = tuple(op.settings["stride"]), op.settings["dilation"]
+    arguments = f"(x, {op.window}, strides={stride}, padding={padding}"
+    if op.settings["function"] == "mean":
+        return f"avg_pool{arguments}, count_include_pad={counts_padding})" * (max(dilation) == 1)
+    if max(dilation) == 1:
+        return f"max_pool{arguments})"
+    return (
+        f"jax.lax.reduce_window(x, -jnp.inf, jax.lax.max, {(1, *op.window, 1)}, {(1, *stride, 1)}, "
+        f"{((0, 0), *padding, (0, 0))}, window_dilation={(1, *dilation, 1)})"
+    )
+
+
+def _transposed(wanted: Op, found: Op) -> str:
+    """Flax's padding is that of the plain convolution over the spread input."""
+    sizes = zip(wanted.window, wanted.settings["dilation"], wanted.settings["padding"])
+    padding = tuple(tuple((k - 1) * d - cut for cut in cuts) for k, d, cuts in sizes)
+    arguments = [*array_fixes.changed_window(wanted, found, _WINDOW), f"padding={padding}"]
+    return f"ConvTranspose(..., {', '.join(arguments)})"

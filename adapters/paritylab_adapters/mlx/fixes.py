@@ -1,52 +1,84 @@
-"""How to write a fix in MLX."""
+"""How to write a fix in MLX. Steps are joined by ", then "; `...` keeps the other arguments."""
 
+from paritylab.core.errors import number
 from paritylab.graph import Op
-from paritylab_adapters.fixing import is_training, norm_with_eps
+from paritylab_adapters import array_fixes
+from paritylab_adapters.fixing import SLIDING, is_training, norm_with_eps, short
 
 _FUNCTIONS = {
     "gelu_quick": "gelu_fast_approx",
     "gelu_tanh": "gelu_approx",
-    "hard_swish": "hardswish",
-    **{name: name for name in ("gelu", "mish", "relu", "relu6", "selu", "sigmoid", "silu", "tanh")},
+    **{name: name for name in ("gelu", "mish", "relu", "relu6", "selu", "sigmoid", "silu")},
+    **{name: name for name in ("softplus", "softsign", "tanh")},
 }
-_KERNELS = {"conv": (0, 2, 3, 1), "conv_transpose": (1, 2, 3, 0)}
+_PAD_MODES = ("constant", "edge", "reflect", "symmetric")
+_WINDOW = {"window": "kernel_size", "stride": "stride", "dilation": "dilation"}
 
 
 def fix(cause: str, wanted: Op, found: Op) -> str | None:
     """`wanted` is what A computes, and `found` what B does."""
     settings = wanted.settings
     match cause, wanted.kind:
+        case _, "conv" | "pool" if cause in SLIDING:
+            return _sliding(wanted, found)
+        case _, "conv_transpose" if cause in SLIDING:
+            return _transposed(wanted, found)
         case "norm-eps", "norm":
             return norm_with_eps(wanted, "nn.{}Norm(..., eps={})")
         case "train-mode", _ if not is_training(wanted):
             return "model.eval()"
-        case "activation", "activation" if settings["function"] == "leaky_relu":
-            return f"nn.leaky_relu(x, negative_slope={settings.get('slope', 0.01):g})"
-        case "activation", "activation" if settings["function"] in _FUNCTIONS:
-            return f"nn.{_FUNCTIONS[settings['function']]}(x)"
-        case "axis", "softmax" | "reduce":
-            return f"mx.{settings.get('function', 'softmax')}(x, axis={tuple(settings['axes'])})"
-        case "weight-layout", "conv" | "conv_transpose" if len(settings["stride"]) == 2:
-            return f"weight.transpose{_KERNELS[wanted.kind]}  # to [out, height, width, in]"
-        case "padding" | "pad-value" | "stride" | "dilation", "conv" | "pool":
-            return _window(cause, wanted)
+        case "activation", "activation":
+            return _activation(wanted)
+        case "activation" | "axis", "softmax":
+            name = "nn.log_softmax" if settings.get("log") else "mx.softmax"
+            return f"{name}(x, axis={short(settings['axes'])})"
+        case "axis", "reduce":
+            return array_fixes.reduction(wanted)
+        case "flatten-order", _:
+            return array_fixes.flattening(wanted, found)
+        case "weight-layout", "conv" | "conv_transpose":
+            window = range(2, 2 + len(settings["stride"]))
+            order = (0, *window, 1) if wanted.kind == "conv" else (1, *window, 0)
+            return f"MLX stores a kernel as [out, *window, in]: load torch's as w.transpose{order}"
     return None
 
 
-def _window(cause: str, op: Op) -> str:
-    settings = op.settings
-    before, after = zip(*settings["padding"])
+def _activation(op: Op) -> str | None:
+    name = op.settings["function"]
+    if name == "leaky_relu":
+        return f"nn.leaky_relu(x, negative_slope={number(op.settings.get('slope', 0.01))})"
+    if name in ("elu", "celu"):
+        return f"nn.{name}(x, alpha={number(op.settings.get('alpha', 1.0))})"
+    return f"nn.{_FUNCTIONS[name]}(x)" if name in _FUNCTIONS else array_fixes.clipping("mx", op)
+
+
+def _sliding(wanted: Op, found: Op) -> str | None:
+    """MLX pads evenly: with zeros, or before a max-pool with -inf. Its pools have no dilation."""
+    settings, pairs = wanted.settings, array_fixes.floor_padding(wanted)
+    mode, value = array_fixes.fill_of(wanted)
     name = {"max": "MaxPool", "mean": "AvgPool"}.get(settings.get("function", ""), "Conv")
-    layer = f"nn.{name}{len(before)}d"
-    if cause in ("stride", "dilation"):
-        window = f"kernel_size={tuple(settings['window'])}, " if op.kind == "pool" else ""
-        return f"{layer}(..., {window}{cause}={tuple(settings[cause])})"
-    mode, value = settings.get("pad_mode", "constant"), settings.get("pad_value")
-    usual = "-mx.inf" if name == "MaxPool" else "0"
-    fill = usual if value is None else f"{value:g}"
-    if mode == "constant" and fill == usual and before == after:
-        return f"{layer}(..., padding={before[0] if len(set(before)) == 1 else before})"
-    how = f"constant_values={fill}" if mode == "constant" else f'mode="{mode}"'
-    return (
-        f"mx.pad(x, {[(0, 0), *zip(before, after), (0, 0)]}, {how}), then {layer}(..., padding=0)"
-    )
+    if not pairs or mode not in _PAD_MODES or (name != "Conv" and max(settings["dilation"]) > 1):
+        return None
+    layer = f"nn.{name}{len(pairs)}d"
+    if name == "AvgPool" and mode == "constant" and value is None and any(map(any, pairs)):
+        mean = f"{layer}({short(wanted.window)}, {short(settings['stride'])})"
+        padded = (array_fixes.spatial_pad("mx", wanted, pairs, x) for x in ("x", "mx.ones_like(x)"))
+        return " / ".join(f"{mean}({each})" for each in padded)
+    arguments = ", ".join(["...", *array_fixes.changed_window(wanted, found, _WINDOW)])
+    before, after = zip(*pairs)
+    usual_fill = mode == "constant" and value == (None if name == "MaxPool" else 0)
+    if before == after and (usual_fill or not any(before)):
+        return f"{layer}({arguments}, padding={short(before)})"
+    return f"{array_fixes.spatial_pad('mx', wanted, pairs)}, then {layer}({arguments}, padding=0)"
+
+
+def _transposed(wanted: Op, found: Op) -> str | None:
+    before, after = zip(*wanted.settings["padding"])
+    extra = [first - last for first, last in zip(before, after)]
+    if min(*before, *extra) < 0:
+        return None
+    arguments = [
+        *array_fixes.changed_window(wanted, found, _WINDOW),
+        f"padding={short(before)}, output_padding={short(extra)}",
+    ]
+    return f"nn.ConvTranspose{len(before)}d(..., {', '.join(arguments)})"

@@ -14,6 +14,7 @@ from paritylab.core.errors import ParityError
 from paritylab.sides.base import Feed, InputSpec, Profile, Side
 from paritylab.tape import Tape
 from paritylab_adapters.compiling import uses_compiler
+from paritylab_adapters.configs import ranges_of
 from paritylab_adapters.eager.side import arguments, guess_input, profile_of
 from paritylab_adapters.flax.capture import JaxCapture
 from paritylab_adapters.flax.modules import nnx_modules, untouched, watching_linen, watching_nnx
@@ -36,6 +37,7 @@ class FlaxSide(Side):
         return replace(
             profile_of("flax", self._signed(), self.first_input or self._guess_input()),
             runs_optimised=uses_compiler(roots, _is_jitted, "jit", _FRAMEWORK),
+            ranges=ranges_of(self.model),
         )
 
     def versions(self) -> dict[str, str]:

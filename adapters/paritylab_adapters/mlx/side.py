@@ -16,6 +16,7 @@ from paritylab.registry import referenced
 from paritylab.sides.base import Feed, InputSpec, Profile, Side
 from paritylab.tape import Tape
 from paritylab_adapters.compiling import uses_compiler
+from paritylab_adapters.configs import ranges_of
 from paritylab_adapters.eager.modules import modules_of, watching_modules
 from paritylab_adapters.eager.side import arguments, guess_input, profile_of
 from paritylab_adapters.mlx.capture import MlxCapture
@@ -48,6 +49,7 @@ class MlxSide(Side):
         return replace(
             profile_of("mlx", self.model, first),
             runs_optimised=uses_compiler(roots, _is_compiled, "compile", ("mlx",)),
+            ranges=ranges_of(modules.get("")),
         )
 
     def versions(self) -> dict[str, str]:

@@ -12,6 +12,7 @@ from PIL import Image, ImageOps
 from paritylab.core.audio import is_audio, read_audio
 from paritylab.core.errors import ParityError, first_line
 from paritylab.sides.base import Feed, InputSpec, Profile
+from paritylab_adapters.configs import ranges_of
 from paritylab_adapters.eager.side import parameters_of
 from paritylab_adapters.published import parse_published
 from paritylab_adapters.torch.side import TorchSide
@@ -32,7 +33,7 @@ class HubSide(TorchSide):
         specs = self._inputs(general.inputs[0])
         named = {spec.name for spec in specs}
         optional = tuple(name for name in general.optional if name not in named)
-        return replace(general, inputs=specs, optional=optional)
+        return replace(general, inputs=specs, optional=optional, ranges=ranges_of(self.model))
 
     def versions(self) -> dict[str, str]:
         return {**super().versions(), "transformers": transformers.__version__}

@@ -45,7 +45,11 @@ class Call:
     source: Source | None = None
     guessed: bool = False  # it stands for unhooked code, so its inputs are a guess
     fingerprint: int = 0  # of the weights, whatever their layout; 0 if there are none
-    line: Source | None = None  # that ran this very op; `source` may be where its layer was made
+    # `source` is in the user's own files, and may be where the layer was made. `line` ran this very
+    # op, and may be in a library of models. `callers` led to it within its module, innermost first.
+    line: Source | None = None
+    callers: tuple[Source, ...] = ()
+    origins: Mapping[str, str] = field(default_factory=dict)  # by weight, its key in `prepared`
 
 
 @dataclass(frozen=True)
@@ -70,6 +74,10 @@ class Trace:
     scopes: Mapping[str, Scope] = field(default_factory=dict)
     wired: bool = True  # False for a dump, which has names and tensors but no edges
     versions: Mapping[str, str] = field(default_factory=dict)
+    prepared: "Trace | None" = None  # the calls on constants alone; only small values have data
+    unread: Mapping[str, str] = field(
+        default_factory=dict
+    )  # outputs without numbers, and their types
 
     @cached_property
     def producer(self) -> dict[str, Call]:
@@ -120,7 +128,8 @@ def fingerprint(weights: Iterable[Array]) -> int:
     """A checksum of a layer's largest weights that ignores the order of their elements."""
     weights = list(weights)
     size = max((weight.size for weight in weights), default=0)
-    largest = (weight.astype(np.float32, copy=False) for weight in weights if weight.size == size)
+    reals = (w.real + w.imag if w.dtype.kind == "c" else w for w in weights if w.size == size)
+    largest = (weight.astype(np.float32, copy=False) for weight in reals)
     return size + sum(int(weight.view(np.uint32).sum(dtype=np.uint32)) for weight in largest)
 
 

@@ -5,9 +5,10 @@ An adapter is a package named by a `paritylab.adapters` entry point. Its `__init
 """
 
 import inspect
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from importlib.metadata import entry_points
 from importlib.util import find_spec
@@ -15,6 +16,8 @@ from types import ModuleType
 from typing import Any
 
 from paritylab.core.errors import ParityError, first_line, suggest
+from paritylab.core.reachable import variables
+from paritylab.core.sources import is_users
 from paritylab.tape import mark
 
 
@@ -90,17 +93,34 @@ def adapter_of(thing: object) -> Adapter | None:
     return next((owners[root] for root in roots if root in owners), None)
 
 
-def referenced(function: Any) -> dict[str, Any]:
-    """What a function, a method or a partial refers to, which reveals its framework."""
+def referenced(function: Any, depth: int = 4) -> dict[str, Any]:
+    """What a function, a method or a partial refers to, which reveals its framework.
+
+    A decorator is seen through, and so are the user's functions that it calls.
+    """
     if inspect.ismethod(function):
         return {"self": function.__self__, **getattr(function.__self__, "__dict__", {})}
-    if inspect.isfunction(function):
-        seen = inspect.getclosurevars(function)
-        return {**seen.globals, **seen.nonlocals}
-    if hasattr(function, "func"):
+    wrapped = getattr(function, "__dict__", {}).get("__wrapped__")
+    if isinstance(function, partial):
         bound = {str(index): thing for index, thing in enumerate(function.args)}
-        return {"func": function.func, **referenced(function.func), **bound, **function.keywords}
-    return dict(getattr(function, "__dict__", {}))
+        found = {"func": function.func, **bound, **function.keywords}
+        return {**referenced(function.func, depth), **found}
+    if not inspect.isfunction(function):
+        found = dict(getattr(function, "__dict__", {}))
+    elif wrapped is None or is_users(function.__code__.co_filename):
+        found = {each.name: each.thing for each in variables(function)}
+    else:  # a library's decorator, such as jax.vmap, tells only whose it is
+        root = function.__globals__.get("__name__", "").partition(".")[0]
+        found = {root: sys.modules.get(root), "wrapped": wrapped}
+    called = [each for each in found.values() if _is_users_function(each)]
+    for inner in called if depth else ():
+        found = {**referenced(inner, depth - 1), **found}
+    return found if wrapped is None else {**referenced(inspect.unwrap(function), depth), **found}
+
+
+def _is_users_function(thing: Any) -> bool:
+    plain = inspect.unwrap(thing) if inspect.isfunction(thing) else thing
+    return inspect.isfunction(plain) and is_users(plain.__code__.co_filename)
 
 
 def adapter_for(model: object) -> Adapter:
@@ -112,10 +132,17 @@ def adapter_for(model: object) -> Adapter:
             f"An object of type {type(model).__name__} is not a model. Pass a function, or a model "
             f"of one of these frameworks: {', '.join(runnable())}."
         )
-    used = sorted(referenced(model).values(), key=lambda thing: hasattr(thing, "shape"))
+    # What it refers to itself decides, before what the functions that it calls do.
+    fallback = next(each for each in adapters().values() if each.runs_functions)
+    return next(
+        filter(None, (_adapter_used(referenced(model, d), fallback) for d in (0, 4))), fallback
+    )
+
+
+def _adapter_used(references: Mapping[str, Any], plain: Adapter) -> Adapter | None:
+    used = sorted(references.values(), key=lambda thing: hasattr(thing, "shape"))
     imported = {m.__name__.partition(".")[0] for m in used if isinstance(m, ModuleType)}
     by_import = (each for each in adapters().values() if imported & set(each.modules))
-    fallback = (each for each in adapters().values() if each.runs_functions)
     if "numpy" in imported and ("paritylab" in imported or any(each is mark for each in used)):
-        return next(fallback)  # it only takes its weights from a framework's model
-    return next(filter(None, [*map(adapter_of, used), *by_import, *fallback]))
+        return plain  # it only takes its weights from a framework's model
+    return next(filter(None, [*map(adapter_of, used), *by_import]), None)

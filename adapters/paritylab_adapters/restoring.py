@@ -1,12 +1,12 @@
 """Put back what a run changes in a model's plain containers, such as a list used as a cache."""
 
 import operator
-from collections import OrderedDict, defaultdict, deque
+from collections import OrderedDict, deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-_PLAIN = {dict, OrderedDict, defaultdict, list, deque, set, tuple}
+_CONTAINERS = (OrderedDict, dict, list, deque, set, tuple)
 
 
 @contextmanager
@@ -19,7 +19,7 @@ def restoring(tables: Iterable[dict[Any, Any]]) -> Iterator[list[Any]]:
     seen = {id(table) for table, _ in saved}
     for _, content in saved:
         for each in content:
-            if type(each) in _PLAIN and id(each) not in seen:
+            if issubclass(type(each), _CONTAINERS) and id(each) not in seen:
                 seen.add(id(each))
                 saved.append((each, _content(each)))
     try:
@@ -32,14 +32,14 @@ def restoring(tables: Iterable[dict[Any, Any]]) -> Iterator[list[Any]]:
 
 
 def _kind(container: Any) -> Any:
-    """An MLX module is a dict, and may give a dict's methods other meanings."""
-    return type(container) if type(container) in _PLAIN else dict
+    """The built-in class. A subclass, such as an MLX module, gives its methods other meanings."""
+    return next(kind for kind in _CONTAINERS if issubclass(type(container), kind))
 
 
 def _content(container: Any) -> list[Any]:
     """Of a dict, its keys and then its values."""
     values = _kind(container).values(container) if isinstance(container, dict) else ()
-    return [*container, *values]
+    return [*_kind(container).__iter__(container), *values]
 
 
 def _refill(container: Any, content: list[Any]) -> None:

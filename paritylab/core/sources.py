@@ -2,6 +2,7 @@
 
 import inspect
 import linecache
+import os
 import re
 import sys
 import sysconfig
@@ -10,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache, lru_cache, wraps
+from itertools import dropwhile, islice, takewhile
 from pathlib import Path
 from types import FrameType
 from typing import Any, NamedTuple
@@ -21,24 +23,67 @@ class Source(NamedTuple):
 
 
 _ENGINE = str(Path(__file__).parents[1])
-_LIBRARIES = (_ENGINE, "<", sysconfig.get_path("stdlib"))
+INSTALLED = frozenset({"site-packages", "dist-packages"})
+# What models are written with. A line inside one of these says nothing about a model.
+_FRAMEWORKS = frozenset(
+    {"torch", "keras", "tf_keras", "tensorflow", "jax", "jaxlib", "flax", "optax", "mlx", "numpy"}
+    | {"scipy", "onnx", "onnxruntime", "einops", "opt_einsum", "optree", "ml_dtypes", "absl"}
+)
+_ASSIGNMENT = r"""\s*self\.(?:(\w+)\s*=|register_buffer\(["'](\w+))"""
+_CALLERS = 2
 _built_at: dict[int, tuple[weakref.ref[Any], Source]] = {}
+
+
+def is_own(file: str) -> bool:
+    """Whether the file is paritylab's."""
+    return file.startswith(_ENGINE + os.sep) or "paritylab_adapters" in Path(file).parts
+
+
+def _is_framework(folder: Path) -> bool:
+    """A folder of the user's may have a framework's name too."""
+    if folder.name not in _FRAMEWORKS:
+        return False
+    imported = getattr(sys.modules.get(folder.name), "__file__", None)
+    is_installed = folder.parent.name in INSTALLED or any(
+        folder.parent.glob(f"{folder.name}-*.dist-info")
+    )
+    return is_installed or imported == str(folder / "__init__.py")
+
+
+@cache
+def is_model_code(file: str) -> bool:
+    """The user's code, or an installed library of models: not a framework, Python or paritylab."""
+    path = Path(file)
+    is_python = file.startswith(sysconfig.get_path("stdlib")) and INSTALLED.isdisjoint(path.parts)
+    if is_python or file.startswith("<") or is_own(file):
+        return False
+    return not any(map(_is_framework, (path, *path.parents)))
 
 
 @cache
 def is_users(file: str) -> bool:
-    installed = {"site-packages", "dist-packages", "paritylab_adapters"} & set(Path(file).parts)
-    return not installed and not file.startswith(_LIBRARIES)
+    return INSTALLED.isdisjoint(Path(file).parts) and is_model_code(file)
+
+
+def _running() -> Iterator[Source]:
+    """The lines that are running now, innermost first, as far out as the side that runs them."""
+    frame: FrameType | None = sys._getframe(2)
+    while frame and frame.f_globals.get("__package__") != "paritylab.sides":
+        yield Source(frame.f_code.co_filename, frame.f_lineno)
+        frame = frame.f_back
 
 
 def calling_line() -> Source | None:
     """The innermost line of the user's model that is running now."""
-    frame: FrameType | None = sys._getframe(1)
-    while frame and frame.f_globals.get("__package__") != "paritylab.sides":
-        if is_users(frame.f_code.co_filename):
-            return Source(frame.f_code.co_filename, frame.f_lineno)
-        frame = frame.f_back
-    return None
+    return next((line for line in _running() if is_users(line.file)), None)
+
+
+def running_lines() -> tuple[Source | None, Source | None, tuple[Source, ...]]:
+    """`calling_line`, the innermost line of model code, and the lines that called that directly."""
+    outwards = dropwhile(lambda line: not is_model_code(line.file), _running())
+    direct = takewhile(lambda line: is_model_code(line.file), outwards)
+    line, *callers = dict.fromkeys(islice(direct, _CALLERS + 2)) or [None]
+    return calling_line(), line, tuple(filter(None, callers[:_CALLERS]))
 
 
 @contextmanager
@@ -63,22 +108,29 @@ def watching_construction(base: Any) -> Iterator[None]:
 def defining_line(layer: object, owner: object = None, attribute: str = "") -> Source | None:
     """Where `layer` was made: as watched, or where its owner's class assigns the attribute."""
     owners_class: Any = type(owner)
-    if attribute and (assigned := _assignments(owners_class).get(attribute)):
+    assigned = _assignments(owners_class).get(attribute) if attribute else None
+    if assigned and is_users(assigned.file):
         watched = defining_line(layer)
         return watched if watched and watched.file == assigned.file else assigned
     reference, source = _built_at.get(id(layer), (lambda: None, None))
     return source if reference() is layer else None
 
 
-@cache
+def assigning_line(owner: object, attribute: str) -> Source | None:
+    """Where the model code of the owner's class sets an attribute or registers a buffer."""
+    found = (_assignments(cls).get(attribute) for cls in type(owner).__mro__)
+    return next(filter(None, found), None)
+
+
+@lru_cache(maxsize=4096)
 def _assignments(cls: Any) -> dict[str, Source]:
     code = getattr(inspect.unwrap(cls.__init__), "__code__", None)
-    if code is None or not is_users(code.co_filename):
+    if code is None or not is_model_code(code.co_filename):
         return {}
     found = {}
     for line in sorted({line for *_, line in code.co_lines() if line}, reverse=True):
-        if match := re.match(r"\s*self\.(\w+)\s*=", linecache.getline(code.co_filename, line)):
-            found[match[1]] = Source(code.co_filename, line)
+        if match := re.match(_ASSIGNMENT, linecache.getline(code.co_filename, line)):
+            found[match[1] or match[2]] = Source(code.co_filename, line)
     return found
 
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from paritylab.core.arrays import Array, Shape, Tensor, is_float
 from paritylab.ops.kinds import DISCRETE, KINDS, MOVES, Kind
+from paritylab.ops.quantisation import is_quantised, rounding_as_described
 from paritylab.ops.roles import in_order, place_of
 
 
@@ -43,7 +44,8 @@ class Op:
 
     @property
     def only_moves(self) -> bool:
-        return self.kind in MOVES or (self.kind == "dropout" and not self.is_random)
+        moves = self.kind in MOVES or (self.kind == "dropout" and not self.is_random)
+        return moves and not is_quantised(self)
 
     @property
     def scales_or_shifts(self) -> bool:
@@ -99,6 +101,8 @@ def evaluate(op: Op, inputs: Sequence[Array], dtype: Any = np.float64) -> tuple[
     named = {role: weight for role, weight in weights.items() if place_of(role) is None}
     function = op.definition.function
     assert function, op.kind
+    if is_quantised(op):
+        function = rounding_as_described(function)
     with np.errstate(all="ignore"):
         result = function(*in_order(list(map(cast, inputs)), weights), **op.settings, **named)
         return tuple(map(cast, result if isinstance(result, tuple) else (result,)))

@@ -51,6 +51,23 @@ def put(x: Array, values: Array, *arrays: Array, index: Entries, function: str =
     return _written(x, _subscript(index, arrays), values, function)
 
 
+def overwrite(x: Array, *parts: Array, places: Sequence[Sequence[int]]) -> Any:
+    """x after each of `parts` was written, in turn, to memory that it shares with x.
+
+    `places` has the offset and then the strides, in elements, of x and of each part.
+    """
+    addresses = [
+        np.broadcast_to(
+            sum(map(np.multiply, np.indices(t.shape, sparse=True), strides), offset), t.shape
+        )
+        for t, (offset, *strides) in zip((x, *parts), places, strict=True)
+    ]
+    memory = np.zeros(max(where.max(initial=0) for where in addresses) + 1, x.dtype)
+    for tensor, where in zip((x, *parts), addresses):
+        memory[where] = tensor
+    return memory[addresses[0]]
+
+
 def gather(x: Array, indices: Array, *, axis: int, broadcasts: bool = True) -> Any:
     """`numpy.take_along_axis`. Without `broadcasts`, the result has the shape of `indices`."""
     return x[_along(x, indices, axis, broadcasts)]

@@ -5,7 +5,7 @@ the sets at the end of this file, so nothing else needs to know of it.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Flag, auto
 from functools import partial
@@ -75,6 +75,14 @@ def _generic(
     return Kind(function, Trait.GENERIC | Trait.LIGHT | traits, allowance)
 
 
+def _computed(*inputs: Any, layer: str, roles: Sequence[str], of: Mapping[str, Any]) -> Any:
+    """A `layer` with the settings `of`, whose weights the run computed: they are the last inputs."""
+    function, count = KINDS[layer].function, len(inputs) - len(roles)
+    if function is None:
+        raise ValueError(f"'{layer}' is not a layer")
+    return function(*inputs[:count], **of, **dict(zip(roles, inputs[count:])))
+
+
 _LONG_SUM = Allowance(10, 3, terms.longest_axis)
 
 KINDS: dict[str, Kind] = {
@@ -126,6 +134,8 @@ KINDS: dict[str, Kind] = {
     "rnn": Kind(
         sequence.rnn, Trait.LEARNED | Trait.CONTRACTS, Allowance(10, 4, terms.recurrent), "rnn"
     ),
+    "stored": Kind(None, Trait.NONE, EXACT),  # in `Trace.prepared`: what was made before the run
+    "computed": _generic(_computed, Allowance(10, 3, terms.longest_row), Trait.CONTRACTS),
     "elementwise": _generic(elementwise.elementwise, Allowance(6, 2, None), _POINTWISE),
     "compare": _generic(elementwise.compare, EXACT, _POINTWISE | Trait.DISCRETE),
     "round": _generic(elementwise.round_, Allowance(2, 1, None), _POINTWISE | Trait.DISCRETE),
@@ -136,6 +146,7 @@ KINDS: dict[str, Kind] = {
     "complex_to_pairs": _generic(elementwise.complex_to_pairs),
     "index": _generic(indexing.index),
     "put": _generic(indexing.put, Allowance(terms=None), Trait.KEEPS_AXES),
+    "overwrite": _generic(indexing.overwrite, EXACT, Trait.KEEPS_AXES),
     "gather": _generic(indexing.gather),
     "scatter": _generic(indexing.scatter, Allowance(terms=terms.longest_axis)),
     "masked_scatter": _generic(indexing.masked_scatter),

@@ -1,6 +1,7 @@
 """Recurrent layers and attention."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -26,6 +27,7 @@ def rnn(
     zero_masked: bool = False,
     function: str = "tanh",
     gate_function: str = "sigmoid",
+    slope: float | None = None,
 ) -> tuple[Array, ...]:
     """One "lstm", "gru" or "simple" layer; `backward` has an entry for each direction D.
 
@@ -33,14 +35,15 @@ def rnn(
     Gates are in the order input, forget, cell, output; or reset, update, new. `initial` is h and,
     for an LSTM, c. `mask` is [N, T], true where a step counts. `returns` names the outputs:
     "sequence" and "cells" (h and c at every step), "last" [N, D * H], "h" and "c" [D, N, H], or
-    one direction's "h0", "c1" and so on.
+    one direction's "h0", "c1" and so on. `slope` is that of a leaky `function`.
     """
     steps = x if time_major else x.swapaxes(0, 1)
     count, width = steps.shape[1], recurrent.shape[-1]
     start = np.zeros((2, len(backward), count, width), x.dtype)
     for index, state in enumerate(initial):
         start[index] = state.reshape(start.shape[1:])
-    squash, gate = FUNCTIONS[function], FUNCTIONS[gate_function]
+    squash = partial(FUNCTIONS[function], **({} if slope is None else {"slope": slope}))
+    gate = FUNCTIONS[gate_function]
 
     def advance(fed: Array, h: Array, c: Array, d: int) -> tuple[Array, Array]:
         extra = (

@@ -76,6 +76,11 @@ def longest_axis(call: Sizes) -> float:
     return max(max(shape, default=1) for shape in (*call.inputs, *call.weights.values()))
 
 
+def longest_row(call: Sizes) -> float:
+    """A bound for a layer whose weights are inputs, and have one row for each result."""
+    return max(math.prod(shape[1:]) for shape in (*call.inputs[1:], *call.weights.values(), ()))
+
+
 def last_angle(call: Sizes) -> float:
     """A rotation's angle is rounded in the tensor's own precision, and grows with the position."""
     return float(call.result[-2] + np.max(call.settings.get("offset", 0))) if call.result else 0

@@ -41,7 +41,10 @@ def described_trace(
     for scope in scopes.values():
         _check_known(scope.name, (*scope.inputs, *scope.outputs), values)
     _check_nesting(scopes)
-    trace = Trace(framework, tuple(calls.values()), values, scopes, versions=versions)
+    unread = {name: str(kind) for name, kind in field(document, "unread", dict, {}).items()}
+    trace = Trace(
+        framework, tuple(calls.values()), values, scopes, versions=versions, unread=unread
+    )
     # paritylab's own settings came from a run. Another writer's are tried, which takes a while.
     for call in trace.calls if "paritylab" not in versions else ():
         _check_runs(call, trace)
@@ -92,7 +95,8 @@ def _call(entry: dict[str, Any], tensors: Tensors) -> Call:
         checksum = fingerprint(np.asarray(w) for role, w in weights.items() if is_learned(role))
     layer, parent = field(entry, "layer", str, name), field(entry, "parent", str, "")
     guessed = field(entry, "guessed", bool, False)
-    return Call(name, layer, op, inputs, outputs, parent, _source(entry), guessed, checksum)
+    source, line = _source(entry), _source(entry, "line")
+    return Call(name, layer, op, inputs, outputs, parent, source, guessed, checksum, line)
 
 
 def _weight(entry: Any, tensors: Tensors) -> Tensor:
@@ -124,8 +128,8 @@ def _scope(entry: dict[str, Any]) -> Scope:
     )
 
 
-def _source(entry: dict[str, Any]) -> Source | None:
-    source = field(entry, "source", dict, {})
+def _source(entry: dict[str, Any], member: str = "source") -> Source | None:
+    source = field(entry, member, dict, {})
     return Source(field(source, "file", str), field(source, "line", int)) if source else None
 
 

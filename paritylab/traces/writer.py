@@ -14,8 +14,9 @@ import numpy as np
 from paritylab.core.arrays import Array, Tensor
 from paritylab.core.errors import ParityError
 from paritylab.core.files import replacing
-from paritylab.core.sources import Source
+from paritylab.core.sources import INSTALLED, Source
 from paritylab.graph import Call, Scope, Trace
+from paritylab.ops.roles import is_learned
 from paritylab.sides.base import Feed
 from paritylab.traces.containers import Typed, byte_size, write_safetensors
 from paritylab.traces.format import FORMAT, METADATA_KEY, Withheld, to_plain
@@ -43,6 +44,7 @@ def write_trace(
         document["values"] = contents.values()
         document["calls"] = [contents.call(call, weights) for call in trace.calls]
         document["scopes"] = [_scope(scope) for scope in trace.scopes.values()]
+        document |= _without_defaults(unread=dict(trace.unread))
         if feed:
             marked = feed.map(contents.argument)
             document["feed"] = to_plain({"args": marked.args, "kwargs": marked.kwargs})
@@ -79,8 +81,7 @@ class _Contents:
 
     def call(self, call: Call, with_weights: bool) -> dict[str, Any]:
         def weight(role: str, tensor: Tensor) -> dict[str, Any]:
-            is_constant = role == "mask" or math.prod(tensor.shape) <= 1
-            if isinstance(tensor, Withheld) or not (with_weights or is_constant):
+            if isinstance(tensor, Withheld) or not (with_weights or _is_constant(role, tensor)):
                 return {"shape": tensor.shape}
             dtype = np.asarray(tensor).dtype.name
             return {"tensor": self._add(f"weights/{call.layer}/{role}", tensor, dtype)}
@@ -95,6 +96,7 @@ class _Contents:
             outputs=call.outputs,
             parent=call.parent,
             source=_source(call.source),
+            line=_source(call.line),
             guessed=call.guessed,
         )
 
@@ -112,6 +114,13 @@ class _Contents:
         return name
 
 
+def _is_constant(role: str, tensor: Tensor) -> bool:
+    """A number, a mask or an index. Small and unsigned integers may be quantised weights."""
+    if math.prod(tensor.shape) <= 1 or role == "mask":
+        return True
+    return not is_learned(role) and np.asarray(tensor).dtype.name in ("bool", "int32", "int64")
+
+
 def _scope(scope: Scope) -> dict[str, Any]:
     return {"name": scope.name} | _without_defaults(
         type=scope.type,
@@ -127,9 +136,9 @@ def _source(source: Source | None) -> dict[str, Any] | None:
     if source is None:
         return None
     file = Path(source.file)
-    shown = (
-        file.relative_to(Path.cwd()).as_posix() if file.is_relative_to(Path.cwd()) else file.name
-    )
+    installed = (folder for folder in file.parents if folder.name in INSTALLED)
+    root = next(installed, Path.cwd())
+    shown = file.relative_to(root).as_posix() if file.is_relative_to(root) else file.name
     return {"file": shown, "line": source.line}
 
 

@@ -4,15 +4,14 @@ Each describer takes the result and then the function's own parameters, and give
 inputs. One that does not fit its arguments leaves the call opaque.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from paritylab.core.arrays import Array, is_float, sample
+from paritylab.core.arrays import is_float
 from paritylab.graph import Op
-from paritylab.ops.kinds import GENERIC
-from paritylab.ops.roles import role_at
+from paritylab.tape.tensors import dtype_name as dtype_name
 
 Described = tuple[Op, Sequence[Any]] | None
 Describer = Callable[..., Described]
@@ -28,11 +27,6 @@ def axes_of(x: Any, axis: Any) -> tuple[int, ...]:
     return tuple(sorted(a % x.ndim for a in axes))
 
 
-def dtype_name(x: Any) -> str:
-    """NumPy's name for the type of any framework's tensor."""
-    return str(getattr(x.dtype, "name", x.dtype)).rpartition(".")[2].rstrip("_")
-
-
 def pairs(padding: Any, rank: int) -> tuple[tuple[int, ...], ...]:
     """(before, after) for each axis, from a number, or a number or a pair for each axis."""
     entries = padding if isinstance(padding, Sequence) else [padding]
@@ -43,39 +37,24 @@ def weighted(kind: str, x: Any, settings: dict[str, Any], **weights: Any) -> Des
     return Op(kind, settings).with_weights(**weights), [x]
 
 
+def plain_settings(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """The numbers, words and short lists of those, by which two opaque ops can be told apart."""
+
+    def is_plain(thing: Any) -> bool:
+        return isinstance(thing, bool | int | float | str | None)
+
+    found = {name: each for name, each in arguments.items() if is_plain(each)}
+    lists = ((name, each) for name, each in arguments.items() if isinstance(each, list | tuple))
+    return found | {
+        n: tuple(each) for n, each in lists if len(each) <= 8 and all(map(is_plain, each))
+    }
+
+
 def whole(module: Any, weights: Iterable[Any], inputs: Sequence[Any]) -> Described:
     """A layer that no op describes, with its weights so that it can still be paired."""
     numbered = {str(number): weight for number, weight in enumerate(weights)}
-    return Op("opaque", {"type": type(module).__name__}, numbered), inputs
-
-
-def looks_learned(array: Array) -> bool:
-    """Masks, indices and fill values do not."""
-    return is_float(array.dtype) and array.size > 1 and bool((sample(array) != array.flat[0]).any())
-
-
-def constants_as_weights(
-    op: Op,
-    inputs: Sequence[Any],
-    is_constant: Callable[[Any], bool],
-    as_weight: Callable[[Any], Any],
-) -> tuple[Op, Sequence[Any]]:
-    """A constant that a function takes like any other tensor is one of the op's weights."""
-    if op.kind == "embedding" and not is_constant(table := op.weights["weight"]):
-        op, inputs = Op("index", {"index": ("positions",)}), [table, *inputs]
-    fixed = list(map(is_constant, inputs))
-    if op.kind in GENERIC - {"opaque"}:
-        held = {place: as_weight(x) for place, x in enumerate(inputs) if fixed[place]}
-        roles = {role_at(place, looks_learned(np.asarray(w))): w for place, w in held.items()}
-        return op.with_weights(**roles), [x for place, x in enumerate(inputs) if not fixed[place]]
-    if op.kind == "arithmetic" and any(fixed):
-        operand = as_weight(inputs[not fixed[0]])
-        return op.with_settings(reverse=fixed[0]).with_weights(operand=operand), [inputs[fixed[0]]]
-    if op.kind == "matmul" and fixed[1] and inputs[1].ndim == 2:
-        return Op("dense", {}, {"weight": as_weight(inputs[1]).T}), inputs[:1]
-    if op.kind == "attention" and fixed[3:] == [True]:
-        return op.with_weights(mask=as_weight(inputs[3])), inputs[:3]
-    return op, inputs
+    public = {name: each for name, each in vars(module).items() if not name.startswith("_")}
+    return Op("opaque", {**plain_settings(public), "type": type(module).__name__}, numbered), inputs
 
 
 def activation(function: str, *names: str, **defaults: float) -> Describer:

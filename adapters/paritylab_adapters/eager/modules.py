@@ -5,8 +5,9 @@ from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
-from paritylab.core.sources import Source, defining_line
+from paritylab.core.sources import Source, assigning_line, defining_line
 from paritylab.registry import referenced
+from paritylab.tape import Tape
 from paritylab_adapters.eager.capture import Capture
 from paritylab_adapters.eager.describe import Describer
 from paritylab_adapters.eager.patching import hooked_attribute
@@ -26,6 +27,18 @@ def modules_of(model: Any, base: type, walk: Callable[[Any], Mapping[str, Any]])
     }
 
 
+def name_tensors(tape: Tape, path: str, module: Any, attributes: Mapping[str, Any]) -> None:
+    """Tell the tape what a module calls its tensors, and where it makes them."""
+    for name, tensor in attributes.items():
+        if tape.prepared and tape.tensors.holds(tensor):
+            tape.prepared.name(tensor, f"{path}.{name}".lstrip("."), assigning_line(module, name))
+
+
+def _entries(module: Any) -> Mapping[str, Any]:
+    """An MLX module is a dict of its arrays."""
+    return dict(dict.items(module)) if isinstance(module, dict) else {}
+
+
 @contextmanager
 def watching_modules(
     capture: Capture,
@@ -38,6 +51,7 @@ def watching_modules(
     for path, module in modules.items():
         owner, _, attribute = path.rpartition(".")
         place = path, defining_line(module, modules.get(owner), attribute)
+        name_tensors(capture.tape, path, module, {**vars(module), **_entries(module)})
         places.setdefault(id(module), place)
         places.setdefault(likeness(module), place)
 

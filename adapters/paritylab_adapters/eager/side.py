@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 from paritylab.core.arrays import Array, Shape, map_leaves
 from paritylab.core.layouts import layout_name
+from paritylab.core.reachable import reachable
+from paritylab.registry import adapter_of
 from paritylab.sides.base import Feed, InputSpec, Profile
 from paritylab.tape import Tape
 
@@ -48,6 +50,10 @@ def arguments(
     function: Callable[..., Any], feed: Feed, tape: Tape, to_tensor: Callable[[Array], Any]
 ) -> tuple[Any, Any]:
     """The feed as the function's arguments, declared to the tape."""
+    if tape.prepared and adapter_of(getattr(function, "__self__", function)) is None:
+        # a module names its own tensors
+        for reference in reachable(function, lambda thing: adapter_of(thing) is None):
+            tape.prepared.name(reference.thing, reference.name)
     _, names, takes_any = parameters_of(function)
     by_position = {str(index): name for index, name in enumerate(names)}
     fed = feed.map(lambda at, array: tape.input(by_position.get(at, at), to_tensor(array)))

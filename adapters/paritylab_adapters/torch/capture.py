@@ -1,120 +1,60 @@
 """Tell a tape about every module and function that a torch model runs."""
 
+import warnings
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch.nn.modules.module import register_module_forward_hook, register_module_forward_pre_hook
 from torch.overrides import TorchFunctionMode
 
-from paritylab.core.arrays import Array, leaves, map_leaves
+from paritylab.core.arrays import Array, map_leaves
 from paritylab.core.sources import Source, defining_line
 from paritylab.graph import Op
 from paritylab.ops.kinds import LEARNED
 from paritylab.tape import Tape
-from paritylab_adapters.eager.describe import constants_as_weights
-from paritylab_adapters.torch.describe.table import DESCRIBERS, weights
-from paritylab_adapters.torch.functions import layer_by_layer, name_of, opened, writes_first
+from paritylab_adapters.eager.capture import Capture
+from paritylab_adapters.eager.constants import among
+from paritylab_adapters.eager.modules import name_tensors
+from paritylab_adapters.torch.describe.table import DESCRIBERS
+from paritylab_adapters.torch.functions import (
+    by_name,
+    layer_by_layer,
+    name_of,
+    opened,
+    plain_path,
+    writes_first,
+)
+from paritylab_adapters.torch.reading import to_torch
 from paritylab_adapters.torch.state import about_to_write
-from paritylab_adapters.torch.tensors import TorchTensors, Weight
+from paritylab_adapters.torch.views import Writes
 
 _RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 _UNINITIALISED = ("empty", "empty_like", "new_empty", "empty_strided")
+_READERS = ("tolist", "item", "numpy", "array", "float", "int")
 _inside_transform = torch._C._are_functorch_transforms_active  # as in vmap: no value can be read
-
-
-def _tensors_in(tree: Any) -> list[Any]:
-    return [leaf for leaf in leaves(tree).values() if isinstance(leaf, torch.Tensor)]
 
 
 def _is_layer_on_constants(op: Op) -> bool:
     """Position ids go through a layer. A product or a batch's statistics only prepare a weight."""
-    standardises = op.settings.get("form") == "batch" and not op.settings["running"]
+    standardises = op.settings.get("form") == "batch" and not op.settings.get("running")
     return op.kind in LEARNED and op.kind != "dense" and not standardises
 
 
-def _as_weight(thing: Any) -> Any:
-    return Weight(thing) if isinstance(thing, torch.Tensor) else np.asarray(thing)
-
-
-class Capture(TorchFunctionMode):
-    """A tensor is a constant (a weight, or made from weights alone) or else a recorded value."""
-
-    def __init__(self, root: Any, tape: Tape, tensors: TorchTensors) -> None:
+class _Mode(TorchFunctionMode):
+    def __init__(self, capture: "TorchCapture") -> None:
         super().__init__()
-        self.root, self.tape, self.tensors = root, tape, tensors
-        self.paused = False
-        self.constants: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
-        self.names: dict[int, list[tuple[str, Source | None]]] = {}
-        modules = dict(root.named_modules(remove_duplicate=False))
-        for path, module in modules.items():
-            owner, _, attribute = path.rpartition(".")
-            clean = ".".join(part for part in path.split(".") if part != "_orig_mod")
-            if clean and attribute != "_orig_mod":
-                source = defining_line(module, modules[owner], attribute)
-                self.names.setdefault(id(module), []).append((clean, source))
-            held = (*module._parameters.values(), *module._buffers.values(), *vars(module).values())
-            self._are_constant([thing for thing in held if isinstance(thing, torch.Tensor)])
-
-    @contextmanager
-    def running(self) -> Iterator[None]:
-        # Global hooks leave nothing on the model, and also fire for TorchScript modules.
-        with (
-            register_module_forward_pre_hook(self._enter),
-            register_module_forward_hook(self._leave),
-            self,
-        ):
-            yield
-
-    @contextmanager
-    def _pause(self) -> Iterator[None]:
-        self.paused = True
-        try:
-            yield
-        finally:
-            self.paused = False
-
-    def _enter(self, module: Any, args: Any) -> None:
-        if (names := self.names.get(id(module))) and not _inside_transform():
-            # A module with several names goes by the one under the module that is calling it.
-            inside = (named for named in names if named[0].startswith(f"{self.tape.path}."))
-            path, source = next(inside, names[0])
-            self.tape.enter(path, type(module).__name__, args, source, partial(self._own, module))
-
-    def _leave(self, module: Any, args: Any, result: Any) -> Any:
-        if id(module) not in self.names or _inside_transform():
-            return None
-        with self._pause():
-            # The tape would take a weight that a module returns for the result of hidden code.
-            weightless = map_leaves(
-                lambda _, leaf: None if self._is_constant(leaf) else leaf, result
-            )
-            left = self.tape.leave(weightless)
-        return None if left is weightless or weightless is not result else left
-
-    def _own(self, module: Any) -> dict[str, Array]:
-        return {name: self.tensors.read(weight) for name, weight in module.named_parameters()}
-
-    def _is_constant(self, thing: Any) -> bool:
-        return isinstance(thing, torch.nn.Parameter) or id(thing) in self.constants
-
-    def _is_fixed(self, thing: Any) -> bool:
-        return not isinstance(thing, torch.Tensor) or self._is_constant(thing)
-
-    def _are_constant(self, tensors: Sequence[Any]) -> None:
-        self.constants.update({id(tensor): tensor for tensor in tensors})
+        self.capture = capture
 
     def __torch_function__(
         self, func: Any, _: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
     ) -> Any:
-        kwargs = kwargs or {}
-        if self.paused or _inside_transform():
-            return func(*args, **kwargs)
-        args, kwargs = self.tape.stand_ins.within((args, kwargs))
+        if not self.capture.watching or self.capture.ignores_caller():
+            return func(*args, **(kwargs or {}))
+        args, kwargs = self.capture.tape.stand_ins.within((args, kwargs or {}))
         name = name_of(func)
         if name == "multi_head_attention_forward":
             with self:
@@ -122,22 +62,126 @@ class Capture(TorchFunctionMode):
         if name in _RECURRENT and isinstance(args[3], bool) and args[4] > 1:
             with self:
                 return layer_by_layer(func, *args)
-        return self._run(func, name, args, kwargs)
+        with self.capture.quiet():
+            return self.capture.run(func, name, args, kwargs)
 
-    def _run(self, func: Any, name: str, args: Any, kwargs: Any) -> Any:
+
+class TorchCapture(Capture):
+    """Constants are the model's own tensors and what is made from them alone.
+
+    Any other tensor that no call made is a layer's weight, or else the result of unhooked code.
+    """
+
+    def __init__(self, tape: Tape) -> None:
+        super().__init__(tape)
+        self.names: dict[int, list[tuple[str, Source | None]]] = {}
+        self._constants: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        self._writes = Writes(tape)
+
+    @property
+    def watching(self) -> bool:
+        return not self._busy and not _inside_transform()
+
+    def ignores_caller(self) -> bool:
+        return False
+
+    def functions(self) -> Any:
+        """A context in which torch's functions are recorded."""
+        return _Mode(self)
+
+    @contextmanager
+    def running(self, root: Any) -> Iterator[None]:
+        """A context in which the modules under `root` are recorded too."""
+        self.learn(root)
+        # Global hooks leave nothing on the model, and also fire for TorchScript modules.
+        with (
+            register_module_forward_pre_hook(self._enter),
+            register_module_forward_hook(self._leave),
+            self.functions(),
+            warnings.catch_warnings(),
+        ):
+            warnings.filterwarnings("ignore", ".* when there are global hooks on modules")
+            yield
+
+    def learn(self, root: Any) -> None:
+        modules = dict(root.named_modules(remove_duplicate=False))
+        for path, module in modules.items():
+            owner, _, attribute = path.rpartition(".")
+            if plain_path(path) and attribute != "_orig_mod":
+                source = defining_line(module, modules[owner], attribute)
+                self.names.setdefault(id(module), []).append((plain_path(path), source))
+            held = dict(
+                [*module._parameters.items(), *module._buffers.items(), *vars(module).items()]
+            )
+            self.are_constant(x for x in held.values() if isinstance(x, torch.Tensor))
+            name_tensors(self.tape, plain_path(path), module, held)
+
+    def _enter(self, module: Any, args: Any) -> None:
+        if (names := self.names.get(id(module))) and self.watching:
+            # A module with several names goes by the one under the module that is calling it.
+            inside = (named for named in names if named[0].startswith(f"{self.tape.path}."))
+            path, source = next(inside, names[0])
+            with self.quiet():
+                own = partial(self._own, module)
+                self.tape.enter(path, type(module).__name__, self.recognised(args), source, own)
+
+    def _leave(self, module: Any, args: Any, result: Any) -> Any:
+        return self.leave(result) if id(module) in self.names and self.watching else None
+
+    def _own(self, module: Any) -> dict[str, Array]:
+        return {name: self.tensors.read(weight) for name, weight in module.named_parameters()}
+
+    def from_numpy(self, array: Any) -> Any:
+        return to_torch(array).clone()
+
+    def copy(self, constant: Any) -> Any:
+        return constant.clone() if isinstance(constant, torch.Tensor) else super().copy(constant)
+
+    def is_constant(self, thing: Any) -> bool:
+        if not isinstance(thing, torch.Tensor):
+            return True
+        return isinstance(thing, torch.nn.Parameter) or id(thing) in self._constants
+
+    def are_constant(self, tensors: Iterable[Any]) -> None:
+        self._constants.update({id(tensor): tensor for tensor in tensors})
+
+    def is_learned(self, weight: Any) -> bool:
+        return isinstance(weight, torch.nn.Parameter) or super().is_learned(weight)
+
+    def reads_only_shapes(self, op: Op) -> bool:
+        return op.kind not in LEARNED
+
+    def recognised(self, tree: Any) -> Any:
+        """A tensor that was written through another view of its memory becomes a new value."""
+        for tensor in self.tensors_in(tree) if self._writes else ():
+            if caught_up := self._writes.since(tensor):
+                op, keys = caught_up
+                with _in_place(self.tensors):
+                    self.emit("overwrite", op, keys, tensor, ())
+        return tree
+
+    def run(self, func: Any, name: str, args: Any, kwargs: Any) -> Any:
+        """Run one of torch's functions and record it."""
+        self.recognised((args, kwargs))
+        target = kwargs.get("out", args[0] if args and writes_first(func) else None)
+        if isinstance(target, torch.Tensor):
+            self._before_writing(target, (args, kwargs))
         # An op must hold the weights that it was given, and not what it wrote over them.
-        earlier = {id(t): about_to_write(t) for t in self._overwritten(func, args, kwargs)}
+        earlier = {id(t): self._as_it_was(t) for t in self._overwritten(func, args, kwargs)}
         result = func(*args, **kwargs)
         output = args[0] if name == "setitem" else result
-        if not isinstance(output, torch.Tensor | tuple | list) or not (made := _tensors_in(output)):
+        if not isinstance(output, torch.Tensor | tuple | list) or not (
+            made := self.tensors_in(output)
+        ):
+            if name in _READERS and args:
+                self.tape.hand_out(args[0])
             return result
-        given = _tensors_in((args, kwargs))
-        self.tensors.in_place = False
-        if any(made[0] is tensor for tensor in given):
-            if not (self.tape.key(made[0]) or self._is_constant(made[0])):
+        in_place = False
+        if among(made[0], self.tensors_in((args, kwargs))):
+            if not (self.tape.key(made[0]) or self.is_constant(made[0])):
                 return result  # it is part of the unhooked code that made this tensor
             if not self.tape.is_current(made[0]) or made[0].is_inference():
-                self.tensors.in_place = True
+                in_place = True
             elif name.startswith("dropout"):
                 output = made[0].view_as(made[0])
             else:
@@ -145,60 +189,80 @@ class Capture(TorchFunctionMode):
         if name in _UNINITIALISED:
             output.zero_()
         if earlier:
-            self._are_constant(list(earlier.values()))
             args = map_leaves(lambda _, leaf: earlier.get(id(leaf), leaf), args)
-            given = _tensors_in((args, kwargs))
-        again = None if self.tensors.in_place or earlier else func
-        output = self._record(name, output, args, kwargs, given, again)
+        elif (
+            in_place
+            and self.is_constant(made[0])
+            and all(map(self.is_constant, self.tensors_in((args, kwargs))))
+        ):
+            return result
+        kwargs = {key: each for key, each in kwargs.items() if key != "out" or not in_place}
+        output = self._record(func, name, output, args, kwargs, in_place or bool(earlier), in_place)
         return result if name == "setitem" else output
+
+    def _before_writing(self, target: Any, arguments: Any) -> None:
+        """A constant, such as a cache, becomes a value once a value is written to a view of it."""
+        base = target._base
+        is_fed = not all(map(self.is_constant, self.tensors_in(arguments)))
+        if is_fed and base is not None and id(base) in self._constants and not base.requires_grad:
+            about_to_write(base)
+            origins = self._origins({"value": base}, [base]) if self.tape.describes else None
+            del self._constants[id(base)]
+            with _in_place(self.tensors):
+                self.tape.call("constant", partial(Op, "opaque"), [], base, origins)
 
     def _overwritten(self, func: Any, args: Any, kwargs: Any) -> list[Any]:
         if name_of(func) == "batch_norm" and kwargs.get("training"):
-            return _tensors_in(args[1:3])
-        writes = writes_first(func) and args and self._is_constant(args[0])
-        return _tensors_in(args[:1]) if writes else []
+            return self.tensors_in(args[1:3])
+        writes = writes_first(func) and args and self.is_constant(args[0])
+        return self.tensors_in(args[:1]) if writes else []
+
+    def _as_it_was(self, tensor: Any) -> Any:
+        copy = about_to_write(tensor)
+        self.are_constant([copy])
+        if self.tape.prepared:
+            self.tape.prepared.alias(copy, tensor)
+        return copy
 
     def _record(
-        self, name: str, output: Any, args: Any, kwargs: Any, given: list[Any], again: Any
+        self, func: Any, name: str, output: Any, args: Any, kwargs: Any, wrote: bool, in_place: bool
     ) -> Any:
-        """`again` is the function, if it can safely run a second time."""
-        op, inputs = self._describe(name, output, args, kwargs, given)
-        if given and all(map(self._is_constant, given)) and not _is_layer_on_constants(op):
-            self._are_constant(_tensors_in(output))
+        describer = DESCRIBERS.get(name)
+        call = (
+            name,
+            describer,
+            output,
+            *((args, kwargs) if describer else by_name(func, args, kwargs)),
+        )
+        op, inputs = self.describe(*call)
+        given = self.tensors_in((args, kwargs))
+        if given and all(map(self.is_constant, given)) and not _is_layer_on_constants(op):
+            self.prepare(*call)
             return output
-        keys = [self._key(tensor) for tensor in inputs]
+        keys = [
+            (in_place and not self.is_constant(x) and self.tape.key(x)) or self._key(x)
+            for x in inputs
+        ]
         # Only now is it known which arguments are values, and one may have just been replaced.
-        if again and self.tape.stand_ins.within(given) is not given:
+        if not wrote and self.tape.stand_ins.within(given) is not given:
             args, kwargs = self.tape.stand_ins.within((args, kwargs))
-            output = again(*args, **kwargs)
-        for tensor in _tensors_in(output):
-            self.constants.pop(id(tensor), None)
-        return self.tape.call(name, lambda: op, keys, output)
+            output = func(*args, **kwargs)
+        for tensor in self.tensors_in(output):
+            self._constants.pop(id(tensor), None)
+        with _in_place(self.tensors, in_place):
+            output = self.emit(name, op, keys, output, given)
+        if in_place and isinstance(output, torch.Tensor):
+            self._writes.add(output)
+        return output
 
     def _key(self, tensor: Any) -> str | None:
-        if self._is_constant(tensor):  # such as the position ids that an embedding looks up
-            tensor = self.tape.call("constant", partial(Op, "opaque"), [], tensor.clone())
-        elif not (self.tensors.in_place and self.tape.key(tensor)):
-            tensor = self.tape.adopt(tensor)
-        return self.tape.key(tensor)
+        return super()._key(tensor if self.is_constant(tensor) else self.tape.adopt(tensor))
 
-    def _describe(
-        self, name: str, output: Any, args: Any, kwargs: Any, given: list[Any]
-    ) -> tuple[Op, Sequence[Any]]:
-        described = None
-        with suppress(
-            TypeError, AttributeError, IndexError, ZeroDivisionError
-        ):  # an unusual overload
-            described = DESCRIBERS[name](output, *args, **kwargs) if name in DESCRIBERS else None
-        constant = [tensor for tensor in given if self._is_constant(tensor)]
-        varying = [tensor for tensor in given if not self._is_constant(tensor)]
-        if described:
-            op, inputs = constants_as_weights(*described, self._is_fixed, _as_weight)
-            computed_weights = any(
-                self.tape.key(t) and all(t is not x for x in inputs) for t in varying
-            )
-            if not (computed_weights and op.kind in LEARNED):
-                return op, inputs
-        return Op(
-            "opaque", {"type": name}, weights(**{str(i): t for i, t in enumerate(constant)})
-        ), varying
+
+@contextmanager
+def _in_place(tensors: Any, in_place: bool = True) -> Iterator[None]:
+    tensors.in_place = in_place
+    try:
+        yield
+    finally:
+        tensors.in_place = False

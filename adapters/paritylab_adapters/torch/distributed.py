@@ -3,7 +3,7 @@
 import json
 import sys
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
@@ -23,11 +23,11 @@ from paritylab.core.arrays import Array
 from paritylab.graph import Op, Trace, fingerprint
 from paritylab.sides.base import Feed, Profile
 from paritylab.tape import Tape
-from paritylab_adapters.torch.capture import Capture
+from paritylab_adapters.torch.capture import TorchCapture
 from paritylab_adapters.torch.reading import to_numpy
 from paritylab_adapters.torch.side import TorchSide
 from paritylab_adapters.torch.state import untouched
-from paritylab_adapters.torch.tensors import TorchTensors, Weight
+from paritylab_adapters.torch.tensors import TorchTensors
 
 _WRAPPERS = (DistributedDataParallel, FullyShardedDataParallel)
 _HIDDEN_NAMES = ("_fsdp_wrapped_module", "_checkpoint_wrapped_module")
@@ -54,51 +54,43 @@ class _Gathering(TorchTensors):
         return super().read(_whole(tensor))
 
 
-class _Capture(Capture):
+class _Capture(TorchCapture):
     """Leaves out the engine's own traffic, and sees each DTensor whole."""
 
-    def __init__(self, root: Any, tape: Tape, tensors: TorchTensors) -> None:
-        super().__init__(root, tape, tensors)
+    def learn(self, root: Any) -> None:
+        super().learn(root)
         for module in root.modules():
             named = self.names.pop(id(module), [])
             if not isinstance(module, _WRAPPERS) and named:
                 self.names[id(module)] = [(_plain_name(path), source) for path, source in named]
 
     @contextmanager
-    def running(self) -> Iterator[None]:
+    def running(self, root: Any) -> Iterator[None]:
         with ExitStack() as stack:
             for name in ("from_local", "to_local", "redistribute", "full_tensor"):
                 watched: Any = self._watching(name, getattr(DTensor, name))
                 watched = staticmethod(watched) if name == "from_local" else watched
                 stack.enter_context(patch.object(DTensor, name, watched))
-            stack.enter_context(super().running())
+            stack.enter_context(super().running(root))
             yield
 
     def _watching(self, name: str, convert: Callable[..., Any]) -> Callable[..., Any]:
         def watched(x: Any, *args: Any, **kwargs: Any) -> Any:
-            if self.paused or not torch._C._len_torch_function_stack():  # not the model's call
+            if (
+                not self.watching or not torch._C._len_torch_function_stack()
+            ):  # not the model's call
                 return convert(x, *args, **kwargs)
-            with self._pause():
+            with self.quiet():
                 y = convert(x, *args, **kwargs)
                 if not self.tape.key(x):
-                    self._are_constant([y])
+                    self.are_constant([y])
                     return y
-                self.tensors.in_place = False
                 return self.tape.call(name, partial(_conversion, x, y), [x], y)
 
         return watched
 
-    def __torch_function__(
-        self, func: Any, _: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
-    ) -> Any:
-        if _is_engines(sys._getframe(1)):
-            return func(*args, **(kwargs or {}))
-        return super().__torch_function__(func, _, args, kwargs)
-
-    def _describe(self, *args: Any) -> tuple[Op, Sequence[Any]]:
-        op, inputs = super()._describe(*args)
-        held = {role: w.tensor for role, w in op.weights.items() if isinstance(w, Weight)}
-        return op.with_weights(**{role: Weight(_whole(t)) for role, t in held.items()}), inputs
+    def ignores_caller(self) -> bool:
+        return _is_engines(sys._getframe(2))
 
 
 def _plain_name(path: str) -> str:
@@ -149,9 +141,14 @@ class DistributedSide(TorchSide):
         with untouched(self.wrapper or self.model):
             super().run(feed, tape)
 
-    def forward(self, feed: Feed, tape: Tape) -> Any:
+    def run_unobserved(self, feed: Feed, tape: Tape) -> None:
+        self._reshard()
+        with untouched(self.wrapper or self.model, compiled=True):
+            super().run_unobserved(feed, tape)
+
+    def forward(self, feed: Feed, tape: Tape, observed: bool = True) -> Any:
         try:
-            return super().forward(feed, tape)
+            return super().forward(feed, tape, observed)
         finally:
             self._reshard()
 

@@ -1,5 +1,6 @@
 """What torch's functions are called, and how those that hide several steps are taken apart."""
 
+import inspect
 import types
 from collections.abc import Callable
 from functools import cache
@@ -32,6 +33,29 @@ def name_of(function: Any) -> str:
 def writes_first(function: Any) -> bool:
     name = getattr(function, "__name__", "")
     return name in (*_AUGMENTED, "__setitem__") or (name.endswith("_") and not name.endswith("__"))
+
+
+def plain_path(path: str) -> str:
+    """A module's path without the step that compiling adds."""
+    return ".".join(part for part in path.split(".") if part != "_orig_mod")
+
+
+@cache
+def _parameters(function: Any) -> tuple[str, ...]:
+    """The names of a function's positional parameters, as far as torch tells them."""
+    if inspect.isfunction(function):
+        return function.__code__.co_varnames[: function.__code__.co_argcount]
+    operator = (
+        function if hasattr(function, "op") else getattr(torch.ops.aten, name_of(function), None)
+    )
+    schema = getattr(getattr(operator, "default", function), "_schema", None)
+    return tuple(each.name for each in schema.arguments if not each.kwarg_only) if schema else ()
+
+
+def by_name(function: Any, args: Any, kwargs: Any) -> tuple[Any, Any]:
+    """The arguments as keywords, if their names are known."""
+    names = _parameters(function)
+    return ((), dict(zip(names, args)) | kwargs) if len(args) <= len(names) else (args, kwargs)
 
 
 @cache

@@ -1,6 +1,7 @@
 """A torch module, or a function that calls some, as a side."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,11 +10,13 @@ import torch
 from paritylab.core.arrays import Array
 from paritylab.core.errors import ParityError, first_line
 from paritylab.core.layouts import layout_name
+from paritylab.core.reachable import reachable
 from paritylab.registry import referenced
 from paritylab.sides.base import Feed, InputSpec, Profile, Side
-from paritylab.tape import Tape
+from paritylab.tape import Tape, unmarked
 from paritylab_adapters.eager.side import arguments, profile_of
-from paritylab_adapters.torch.capture import Capture
+from paritylab_adapters.torch.capture import TorchCapture
+from paritylab_adapters.torch.compiled import miscompiled_part, runs_optimised
 from paritylab_adapters.torch.reading import to_torch
 from paritylab_adapters.torch.state import untouched
 from paritylab_adapters.torch.tensors import TorchTensors
@@ -26,15 +29,16 @@ class TorchSide(Side):
     model: Any
     function: Callable[..., Any] | None = None  # called instead of the model, whose layers it uses
     first_input: InputSpec | None = None
-    capture = Capture
+    capture = TorchCapture
 
     def __post_init__(self) -> None:
         self.tensors: TorchTensors = TorchTensors()
 
     def profile(self) -> Profile:
         profile = profile_of("torch", self.signed, self.first_input or _guess_input(self.model))
+        device = next((str(t.device) for t in self.model.parameters()), "cpu")
         return replace(
-            profile, device=next((str(t.device) for t in self.model.parameters()), "cpu")
+            profile, device=device, runs_optimised=runs_optimised(self.model, self.function)
         )
 
     def move_to(self, device: str) -> None:
@@ -48,11 +52,26 @@ class TorchSide(Side):
         return {**super().versions(), "torch": str(torch.__version__)}
 
     def run(self, feed: Feed, tape: Tape) -> None:
-        with untouched(self.model), torch.inference_mode(False), torch.no_grad():
+        with self._inference():
             declare_outputs(tape, self.forward(feed, tape))
 
-    def forward(self, feed: Feed, tape: Tape) -> Any:
-        """Call the model on `feed` with `tape` watching."""
+    def run_unobserved(self, feed: Feed, tape: Tape) -> None:
+        with self._inference(compiled=True):
+            declare_outputs(tape, self.forward(feed, tape, observed=False))
+
+    def miscompiled_part(self, feed: Feed, differs: Callable[[Array, Array], bool]) -> str | None:
+        def run() -> None:
+            self.forward(feed, Tape(self.tensors, lambda *_: None), observed=False)
+
+        return miscompiled_part(self.model, self.function, run, self._inference, differs)
+
+    @contextmanager
+    def _inference(self, compiled: bool = False) -> Iterator[None]:
+        with untouched(self.model, compiled), torch.inference_mode(False), torch.no_grad():
+            yield
+
+    def forward(self, feed: Feed, tape: Tape, observed: bool = True) -> Any:
+        """Call the model on `feed`, with `tape` watching if it is `observed`."""
         like = next((t for t in self.model.parameters() if t.is_floating_point()), None)
 
         def to_tensor(array: Array) -> Any:
@@ -62,9 +81,21 @@ class TorchSide(Side):
             return tensor.to(like.device, like.dtype if tensor.is_floating_point() else None)
 
         args, kwargs = arguments(self.signed, feed, tape, to_tensor)
-        self.tensors.in_place = False
-        with self.capture(self.model, tape, self.tensors).running():
-            return (self.function or self.model)(*args, **kwargs)
+        call = self.function or self.model
+        if not observed:
+            with unmarked():
+                return call(*args, **kwargs)
+        capture = self.capture(tape)
+        capture.are_constant(self._closed_over())
+        with capture.running(self.model):
+            result = call(*args, **kwargs)
+            with capture.quiet():
+                return capture.recognised(result)
+
+    def _closed_over(self) -> list[Any]:
+        """The tensors that a function holds outside any module, such as a dict of weights."""
+        found = reachable(self.function, lambda thing: not isinstance(thing, torch.nn.Module))
+        return [each.thing for each in found if isinstance(each.thing, torch.Tensor)]
 
     @property
     def signed(self) -> Any:

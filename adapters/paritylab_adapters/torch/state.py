@@ -8,16 +8,22 @@ from contextvars import ContextVar
 from typing import Any
 
 import torch
+from torch.utils.weak import WeakIdKeyDictionary
 
 from paritylab_adapters.restoring import restoring
 
-# The model's storages, and each tensor to put back with its content.
-_kept: ContextVar[tuple[set[int], list[tuple[Any, Any]]]] = ContextVar("kept")
+# The model's tensors by their storages, and each tensor to put back with its content.
+_kept: ContextVar[tuple[dict[int, Any], list[tuple[Any, Any]]]] = ContextVar("kept")
+# Weights that a run was seen to write. An unobserved run will write them too.
+_ever_written = WeakIdKeyDictionary()
 
 
 @contextmanager
-def untouched(model: Any) -> Iterator[None]:
-    """Undo what running does to weights, buffers, attributes and hooks."""
+def untouched(model: Any, compiled: bool = False) -> Iterator[None]:
+    """Undo what running does to weights, buffers, attributes and hooks.
+
+    Unless `compiled`, what `torch.compile` wraps runs step by step.
+    """
     # A lazy module takes its final form on its first call, and cannot go back.
     modules = [
         m for m in model.modules() if not isinstance(m, torch.nn.modules.lazy.LazyModuleMixin)
@@ -34,7 +40,7 @@ def untouched(model: Any) -> Iterator[None]:
             *(torch.cuda.default_generators[i] for i in devices),
         ):
             generator.manual_seed(secrets.randbits(63))
-        if "torch._dynamo" in sys.modules:  # a compiled model hides its modules
+        if "torch._dynamo" in sys.modules and not compiled:
             stack.enter_context(torch.compiler.set_stance("force_eager"))
         yield
 
@@ -42,7 +48,7 @@ def untouched(model: Any) -> Iterator[None]:
 def _likely_written(modules: Sequence[Any], tensors: Sequence[Any]) -> list[Any]:
     """`tensors` lacks the buffers of scripted modules, and those of a tensor subclass."""
     buffers = (b for m in modules for b in m.buffers(recurse=False) if not b.is_inference())
-    found = [t for t in tensors if not isinstance(t, torch.nn.Parameter)]
+    found = [t for t in tensors if not isinstance(t, torch.nn.Parameter) or t in _ever_written]
     found += [b for b in buffers if type(b) is not torch.Tensor or _is_writable(b)]
     found += [m.weight for m in modules if getattr(m, "max_norm", None) is not None]
     return list({id(tensor): tensor for tensor in found}.values())
@@ -61,9 +67,10 @@ def _is_writable(tensor: Any) -> bool:
 def about_to_write(tensor: Any) -> Any:
     """A copy of a tensor. If it is part of a weight, that is put back after the run."""
     content = tensor.clone()
-    storages, contents = _kept.get((set(), []))
+    storages, contents = _kept.get(({}, []))
     if _is_writable(tensor) and tensor.untyped_storage().data_ptr() in storages:
         contents.append((tensor.data, content.detach()))
+        _ever_written[storages[tensor.untyped_storage().data_ptr()]] = True
     return content
 
 
@@ -73,7 +80,7 @@ def _keeping(tensors: Sequence[Any], written: Sequence[Any]) -> Iterator[None]:
     memory = [(tensor, tensor.data) for tensor in tensors]
     contents = [(tensor.data, tensor.detach().clone()) for tensor in written]
     outside_graph = [t for t in tensors if not (t.requires_grad or t._is_view())]
-    token = _kept.set(({tensor.untyped_storage().data_ptr() for tensor in tensors}, contents))
+    token = _kept.set(({t.untyped_storage().data_ptr(): t for t in tensors}, contents))
     try:
         yield
     finally:

@@ -1,16 +1,17 @@
 """Move values between torch and NumPy."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import torch
 
-from paritylab.core.arrays import Array, Shape
+from paritylab.core.arrays import Array
 from paritylab.tape import Tensors
 from paritylab_adapters.torch.reading import to_numpy, to_torch
 from paritylab_adapters.torch.resident import OnDevice
 
+_ODDS = {"probs", "logits"}
 _RESIDENT_TYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
 
@@ -43,7 +44,8 @@ class TorchTensors(Tensors):
         # must not be written, since other layers read its base.
         target = torch.empty_like(tensor) if tensor._is_view() and not self.in_place else tensor
         with torch.inference_mode(target.is_inference()):
-            target.detach().copy_(source)
+            # Other views of the memory must not seem written once more than in the recording.
+            (target.data if self.in_place else target.detach()).copy_(source)
         return target
 
     def spare(self, tensor: Any) -> Any:
@@ -63,20 +65,9 @@ class TorchTensors(Tensors):
     def version(self, tensor: Any) -> int:
         return 0 if tensor.is_inference() else int(tensor._version)
 
-
-@dataclass(frozen=True)
-class Weight:
-    """A constant tensor, read only if the run is being recorded."""
-
-    tensor: Any
-
-    @property
-    def shape(self) -> Shape:
-        return tuple(self.tensor.shape)
-
-    @property
-    def T(self) -> "Weight":
-        return Weight(self.tensor.T)
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return np.asarray(to_numpy(self.tensor), dtype)
+    def members(self, thing: Any) -> Mapping[str, Any]:
+        members = dict(super().members(thing))
+        if isinstance(thing, torch.distributions.Distribution) and members.keys() & _ODDS:
+            # It may have been given either, and computes the other when asked.
+            members = {"probs": thing.probs} | {k: v for k, v in members.items() if k not in _ODDS}
+        return members

@@ -30,7 +30,7 @@ def _embedding(out: Any, input: Any, weight: Any, *_: Any, **__: Any) -> Describ
 def _norm(
     x: Any, form: str, axes: Sequence[int], eps: float, found: dict[str, Any], **settings: Any
 ) -> Described:
-    flat = {role: None if w is None else w.reshape(-1) for role, w in found.items()}
+    flat = {role: w if w is None or w.ndim == 1 else w.reshape(-1) for role, w in found.items()}
     return Op(
         "norm", {"form": form, "axes": tuple(axes), "eps": eps, **settings}, weights(**flat)
     ), [x]

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import Any
 
 from paritylab_adapters.eager.describe import Describer
-from paritylab_adapters.torch.tensors import Weight
 
 DESCRIBERS: dict[str, Describer] = {}
 
@@ -17,5 +16,5 @@ def describes(*names: str) -> Callable[[Describer], Describer]:
     return register
 
 
-def weights(**tensors: Any) -> dict[str, Weight]:
-    return {role: Weight(tensor) for role, tensor in tensors.items() if tensor is not None}
+def weights(**tensors: Any) -> dict[str, Any]:
+    return {role: tensor for role, tensor in tensors.items() if tensor is not None}

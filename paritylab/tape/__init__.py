@@ -4,9 +4,9 @@ An adapter tells a `Tape` about each module that it enters and each operation th
 tape names them, recovers the edges, and shows every new tensor to `visit`, which may replace it.
 """
 
-import weakref
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -15,50 +15,23 @@ from typing import Any, TypeVar
 import numpy as np
 
 from paritylab.core.arrays import Array, Tensor, leaves, map_leaves
-from paritylab.core.sources import Source, calling_line
+from paritylab.core.sources import Source, calling_line, running_lines
 from paritylab.core.stand_ins import StandIns
-from paritylab.graph import Call, Op, Scope, fingerprint
+from paritylab.graph import Call, Op, Scope, Trace, Value, fingerprint
 from paritylab.ops.kinds import LEARNED
 from paritylab.ops.roles import is_learned
+from paritylab.tape.prepared import Preparation
+from paritylab.tape.results import parts_of
+from paritylab.tape.tensors import Known
+from paritylab.tape.tensors import Tensors as Tensors
 
+_NUMPY = Tensors()
 OUTPUT = "<output>"
 T = TypeVar("T")
 Visit = Callable[[str, Array], Array | None]
 """Gets a value's key and a borrowed array, valid only during the visit."""
 
 current_tape: ContextVar["Tape | None"] = ContextVar("current_tape", default=None)
-
-
-class Tensors:
-    """How a framework's tensors become NumPy arrays and back. This base serves NumPy itself."""
-
-    immutable = False  # an array that `read` gave never changes afterwards
-
-    def holds(self, thing: object) -> bool:
-        return isinstance(thing, np.ndarray)
-
-    def read(self, tensor: Any) -> Array:
-        return np.asarray(tensor)
-
-    def borrow(self, tensor: Any) -> Any:
-        """As `read`, but a tensor on a device may stay there as a `Resident`."""
-        return self.read(tensor)
-
-    def replace(self, tensor: Any, array: Array) -> Any:
-        """A tensor to use in place of `tensor`, of its type and device, with these values."""
-        return np.array(array, tensor.dtype, order="C")
-
-    def spare(self, tensor: Any) -> Any:
-        """A copy that `replace` may write over. None is needed if it never writes in place."""
-        return tensor
-
-    def contiguous(self, array: Array) -> Array:
-        """The array in C order. A framework may transpose faster than NumPy does."""
-        return np.asarray(array, order="C")
-
-    def version(self, tensor: Any) -> int:
-        """A number that changes when the tensor is written in place."""
-        return 0
 
 
 @dataclass
@@ -89,9 +62,12 @@ class Tape:
         self.calls: list[Call] = []
         self.scopes: dict[str, Scope] = {}
         self.stand_ins = StandIns()
-        self._visit, self._keep = visit, keep
+        self.keys: Known[str] = Known(tensors)
+        self.prepared = Preparation(tensors, keep) if keep else None
+        self._handed_out: deque[str] = deque(maxlen=8)
+        self._unread: dict[str, str] = {}
+        self.visit, self._keep = visit, keep
         self._counts: Counter[str] = Counter()
-        self._keys: dict[int, tuple[weakref.ref[Any], int, str]] = {}
         self._frames = [_Frame("", Scope("", "", "", (), ()))]
 
     @property
@@ -104,14 +80,27 @@ class Tape:
         """The path of the module that is running."""
         return self._frames[-1].path
 
+    @property
+    def scope(self) -> str:
+        """The name of its `Scope`."""
+        return self._frames[-1].scope.name
+
     def key(self, tensor: object) -> str | None:
         """The value that this tensor is or, if it was overwritten unseen, was."""
-        reference, _, key = self._keys.get(id(tensor), (lambda: None, 0, None))
-        return key if reference() is tensor else None
+        return self.keys.get(tensor)
 
     def is_current(self, tensor: object) -> bool:
         """Whether the tensor is a known value that nothing has overwritten."""
-        return bool(self.key(tensor)) and self._keys[id(tensor)][1] == self.tensors.version(tensor)
+        return self.keys.is_current(tensor)
+
+    def trace(
+        self, framework: str, values: Mapping[str, Value], versions: Mapping[str, str]
+    ) -> Trace:
+        """The finished run. `values` are what `visit` made of its tensors."""
+        trace = Trace(framework, tuple(self.calls), values, self.scopes, versions=versions)
+        return replace(
+            trace, prepared=self.prepared and self.prepared.trace(framework), unread=self._unread
+        )
 
     def input(self, name: str, tensor: T) -> T:
         """Declare one of the model's inputs. `name` is its parameter's name, if known."""
@@ -119,10 +108,36 @@ class Tape:
 
     def outputs(self, result: Any, optional: Sequence[str] = ()) -> None:
         """Declare what the model returned. A port need not have the `optional` outputs."""
-        for name, tensor in leaves(self.adopt(result)).items():
-            if self.tensors.holds(tensor):
-                describe = partial(Op, "output", {"name": name, "optional": name in optional})
-                self._emit(self._count(OUTPUT), describe, (self.key(tensor) or "",), tensor)
+        parts = list(parts_of(result, self.tensors))
+        self._unread |= {p.name: type(p.content).__name__ for p in parts if not p.readable}
+        parts = [part for part in parts if part.readable]
+        for part, (key, content) in zip(parts, [self._result(part.content) for part in parts]):
+            settings = {"name": part.name, "optional": part.converted or part.name in optional}
+            settings |= {"converted": True} if part.converted else {}
+            describe = partial(Op, "output", settings)
+            self._emit(
+                self._count(OUTPUT),
+                describe,
+                (key,),
+                content,
+                plain=not self.tensors.holds(content),
+            )
+
+    def _result(self, content: Any) -> tuple[str, Any]:
+        """The key and the tensor of an output. A NumPy array came from code that no hook saw."""
+        if self.tensors.holds(content):
+            content = self.adopt(content)
+            return self.key(content) or "", content
+        frame, name = self._frames[-1], self._name("code")
+        describe = partial(Op, "opaque", {"type": frame.scope.type})
+        inputs = tuple(dict.fromkeys([*frame.unused, *self._handed_out])) or frame.latest
+        content = self._emit(name, describe, inputs, content, guessed=True, plain=True)
+        return name, content
+
+    def hand_out(self, tensor: Any) -> None:
+        """Note that a value became plain numbers, which the model may go on to return."""
+        if key := self.key(tensor):
+            self._handed_out.append(key)
 
     def enter(
         self,
@@ -157,16 +172,27 @@ class Tape:
             self.calls[index] = replace(call, layer=frame.scope.name, source=source)
         return outputs
 
-    def call(self, name: str, describe: Callable[[], Op], inputs: Sequence[Any], outputs: T) -> T:
+    def call(
+        self,
+        name: str,
+        describe: Callable[[], Op],
+        inputs: Sequence[Any],
+        outputs: T,
+        origins: Mapping[str, str] | None = None,
+    ) -> T:
         """Record an operation of the open module. The caller must go on with the result.
 
-        `inputs` are tensors that the tape knows (see `adopt`), or their keys.
+        `inputs` are tensors that the tape knows (see `adopt`), or their keys. `origins` gives, by
+        role, the key in `prepared` of each of the op's weights.
         """
         keys = [tensor if isinstance(tensor, str) else self.key(tensor) for tensor in inputs]
-        return self._emit(self._name(name), describe, tuple(filter(None, keys)), outputs)
+        outputs = self._emit(self._name(name), describe, tuple(filter(None, keys)), outputs)
+        if origins:
+            self.calls[-1] = replace(self.calls[-1], origins=origins)
+        return outputs
 
     def adopt(self, tree: T, skip: Callable[[str], bool] = lambda _: False) -> T:
-        """Explanation for tensors that unhooked code made. The caller must go on with the result."""
+        """Give a call to each of the tensors that unhooked code made. Go on with the result."""
 
         def adopt_one(path: str, leaf: Any) -> Any:
             leaf = self.stand_ins.of(leaf)
@@ -216,45 +242,31 @@ class Tape:
         inputs: tuple[str, ...],
         outputs: T,
         guessed: bool = False,
+        plain: bool = False,
     ) -> T:
+        """With `plain`, the output is a NumPy array, whatever the framework."""
+        tensors, read = (_NUMPY, _NUMPY.read) if plain else (self.tensors, self._read)
         keys: list[str] = []
         op, checksum = self._stored(describe()) if self._keep else (Op("opaque"), 0)
 
         def show(_: str, tensor: Any) -> Any:
-            if not self.tensors.holds(tensor):
+            if not tensors.holds(tensor):
                 return tensor
             keys.append(f"{name}:{len(keys)}" if keys else name)
-            replacement = self._visit(keys[-1], self._read(tensor))
+            replacement = self.visit(keys[-1], read(tensor))
             if replacement is not None:
                 if guessed and not self.is_current(tensor):  # it may be the user's own table
-                    tensor = self.tensors.spare(tensor)
-                tensor = self.tensors.replace(tensor, replacement)
-            if not name.startswith(OUTPUT):
-                self._keys[id(tensor)] = (
-                    weakref.ref(tensor),
-                    self.tensors.version(tensor),
-                    keys[-1],
-                )
+                    tensor = tensors.spare(tensor)
+                tensor = tensors.replace(tensor, replacement)
+            if not (plain or name.startswith(OUTPUT)):
+                self.keys.set(tensor, keys[-1])
             return tensor
 
         shown: T = map_leaves(show, outputs)
-        frame = self._frames[-1]
-        source = calling_line() if self._keep else None
-        frame.calls.append(len(self.calls))
-        self.calls.append(
-            Call(
-                name,
-                name,
-                op,
-                inputs,
-                tuple(keys),
-                frame.scope.name,
-                source,
-                guessed,
-                checksum,
-                source,
-            )
-        )
+        source, line, callers = running_lines() if self._keep else (None, None, ())
+        self._frames[-1].calls.append(len(self.calls))
+        place = self.scope, source, guessed, checksum, line, callers
+        self.calls.append(Call(name, name, op, inputs, tuple(keys), *place))
         self._consume(inputs)
         self._produce(tuple(keys))
         return shown
@@ -264,6 +276,16 @@ class Tape:
         arrays = {role: np.asarray(weight) for role, weight in op.weights.items()}
         checksum = fingerprint(array for role, array in arrays.items() if is_learned(role))
         return replace(op, weights={r: self._keep(w) for r, w in arrays.items()}), checksum
+
+
+@contextmanager
+def unmarked() -> Iterator[None]:
+    """A context in which `mark` does nothing, for a run that is not observed."""
+    token = current_tape.set(None)
+    try:
+        yield
+    finally:
+        current_tape.reset(token)
 
 
 def mark(name: str, activation: T) -> T:

@@ -37,7 +37,7 @@ def compare_decoding(a: Host, b: Host, options: Options, progress: Progress = st
         reports[step] = _in_phase(report, f"step {step}")
         if report.verdict != "match":
             break
-    return with_front_ends(_merged(list(reports.values()), options), first.input)
+    return with_front_ends(_merged(list(reports.values()), options), first.input, "step 1")
 
 
 @dataclass

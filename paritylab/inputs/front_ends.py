@@ -78,12 +78,12 @@ def _without_front_end(options: Options, file: Path | None) -> Input | None:
     return Input(feed, f"{describe(feed)} from {file.name}, as one channel at its own rate")
 
 
-def with_front_ends(report: Report, given: Input) -> Report:
+def with_front_ends(report: Report, given: Input, phase: str = "forward") -> Report:
     """The report with the comparison of the front ends first, if there was one."""
     if not (isinstance(given, ComparedInput) and given.row):
         return report
-    faults = (given.fault, *report.faults) if given.fault else report.faults
-    return replace(report, layers=(given.row, *report.layers), faults=faults)
+    faults = (replace(given.fault, phase=phase), *report.faults) if given.fault else report.faults
+    return replace(report, layers=(replace(given.row, phase=phase), *report.layers), faults=faults)
 
 
 def compare_front_ends(name: str, a: Feed, b: Feed) -> tuple[Row | None, Finding | None]:

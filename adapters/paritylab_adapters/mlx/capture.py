@@ -115,7 +115,7 @@ class MlxCapture(Capture):
                 return x
             seen = reversed([*self._constants.values(), *self._values.values()])
             alike = (other for other in seen if (other.shape, other.dtype) == (x.shape, x.dtype))
-            return next((other for other in alike if _memory(other) == _memory(x)), x)
+            return next((other for other in alike if memory_of(other) == memory_of(x)), x)
 
         return map_leaves(original, tree)
 
@@ -189,7 +189,7 @@ class _At:
         return partial(self.capture.step, "put", describer, run, self.x, self.where)
 
 
-def _memory(tensor: Any) -> Any:
+def memory_of(tensor: Any) -> Any:
     layout = np.asarray(tensor.view(mx.uint16) if tensor.dtype == mx.bfloat16 else tensor)
     return layout.ctypes.data, layout.strides
 

@@ -67,9 +67,9 @@ class MlxSide(Side):
         with self.untouched():
             tape.outputs(self.model(*args, **kwargs))
 
-    def forward(self, feed: Feed, tape: Tape) -> Any:
+    def forward(self, feed: Feed, tape: Tape, capture: MlxCapture | None = None) -> Any:
         """Call the model on `feed` with `tape` watching."""
-        capture = MlxCapture(tape)
+        capture = capture or MlxCapture(tape)
         args, kwargs = arguments(self.model, feed, tape, to_mlx)
         given = arrays_in(tables_in([args, kwargs]))  # the inputs, and a cache
         capture.are_constant(x for x in (*arrays_in(self._state()), *given) if not tape.key(x))

@@ -12,7 +12,8 @@ def convention(side: Side, cached: bool) -> Convention | None:
     """None for any other model, which follows the usual convention."""
     taken = side.profile().optional
     keyword = next((name for name in _CACHES if name in taken), None)
-    if keyword is None or "use_cache" not in taken:
+    generates = hasattr(getattr(side, "model", None), "can_generate")  # some take any keyword
+    if keyword is None or not ("use_cache" in taken or generates):
         return None
     return Convention(keyword, _split, {"use_cache": cached})
 

@@ -5,7 +5,7 @@ That holds whatever the two formulas are, as long as each op really computed wha
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -33,6 +33,7 @@ from paritylab.replay.steps import Step
 Values = Mapping[str, Array]
 _MOST_CALLS = 1024
 _MARGIN = 3  # jitter is one random draw
+_TIE = 1e-6
 _MISFITS = (ValueError, LookupError, TypeError)  # a recorded shape holds for the recorded input
 
 
@@ -77,7 +78,13 @@ class ExactSpan:
     @cached_property
     def gap(self) -> Gap:
         """Between the two results in float64, on the recorded inputs."""
-        return self._gap(self._results) if self._results else Gap(np.inf)
+        gap = self._gap(self._results) if self._results else Gap(np.inf)
+        if gap.error < _TIE or all(call.op.kind != "sort" for call in (*self.ours, *self.theirs)):
+            return gap
+        # Each side may break a tie its own way. Moved a little, the same on both, there is none.
+        rng = np.random.default_rng(0)
+        untied = self._changing(lambda x: jitter(x.astype(np.float64), _TIE, rng))
+        return min(gap, untied or gap, key=lambda each: each.error)
 
     @cached_property
     def budget(self) -> Budget:
@@ -110,29 +117,33 @@ class ExactSpan:
     def on_other_inputs(self, scales: Sequence[float]) -> Iterator[Gap]:
         """The gap with each input shuffled and scaled. A negative scale makes every value negative.
 
-        Nothing is tried unless both sides start from the very same values. An input that was never
-        negative stays so, and labels and masks stay as they are.
+        An input that was never negative stays so.
         """
-        links, (ours, theirs) = self.isolation.links, self._inputs
-        varying = {key: x for key, x in theirs.items() if is_float(x.dtype) and not is_exact(x)}
-        trace = self.isolation.plan.theirs
-        varying = {
-            key: x
-            for key, x in varying.items()
-            if trace.producer[key].inputs or trace.producer[key].op.kind == "input"
-        }
-        shared = {k: links[k] for k in ours if k in links and links[k].partner in varying}
-        if not varying or {link.partner for link in shared.values()} != varying.keys():
-            return
-        if any(k in links and k not in shared and not is_exact(ours[k]) for k in ours):
-            return
         rng = np.random.default_rng(0)
-        for scale in scales:
-            new = {key: _probe(x, scale, rng) for key, x in varying.items()}
-            mine = {key: link.view(new[link.partner]) for key, link in shared.items()}
-            results = self._run(({**ours, **mine}, {**theirs, **new}), self.ours, self.theirs)
-            if results and np.isfinite(results[0]).all():
-                yield self._gap(results)
+        return filter(None, (self._changing(partial(_probe, scale, rng)) for scale in scales))
+
+    def _changing(self, change: Callable[[Array], Array]) -> Gap | None:
+        """The gap on changed inputs, if both sides start from the very same ones.
+
+        Constants, labels and masks stay as they are.
+        """
+        links, (ours, theirs), trace = (
+            self.isolation.links,
+            self._inputs,
+            self.isolation.plan.theirs,
+        )
+
+        def varies(trace: Trace, key: str, x: Array) -> bool:
+            is_fed = bool(trace.producer[key].inputs) or trace.producer[key].op.kind == "input"
+            return is_fed and is_float(x.dtype) and not is_exact(x)
+
+        mine = [key for key, x in ours.items() if varies(self.isolation.plan.ours, key, x)]
+        new = {key: change(x) for key, x in theirs.items() if varies(trace, key, x)}
+        if not new or {links[key].partner if key in links else "" for key in mine} != new.keys():
+            return None
+        given = {**ours, **{key: links[key].view(new[links[key].partner]) for key in mine}}
+        results = self._run((given, {**theirs, **new}), self.ours, self.theirs)
+        return self._gap(results) if results and np.isfinite(results[0]).all() else None
 
     @cached_property
     def _inputs(self) -> tuple[Values, Values]:
@@ -198,7 +209,7 @@ def _with_rounded_weights(step: Step, shared: Collection[int], unit: float) -> S
     return tuple(call if call.fingerprint in shared else rounded(call) for call in step)
 
 
-def _probe(x: Array, scale: float, rng: np.random.Generator) -> Array:
+def _probe(scale: float, rng: np.random.Generator, x: Array) -> Array:
     shuffled: Array = rng.permutation(x.astype(np.float64).ravel()).reshape(x.shape) * abs(scale)
     return -np.abs(shuffled) if scale < 0 and shuffled.min(initial=0) < 0 else shuffled
 

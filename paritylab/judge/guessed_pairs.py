@@ -1,9 +1,9 @@
 """Only a strong pair can raise a fault. Drop the guessed pairs inside spans that agree.
 
-A pair made by position is a guess, and so is one whose two values do not hold the same elements,
-as when one side loops over what the other takes at once. If such a pair differs, our side runs
-again without it. Where the difference is gone by the next pairs, the two sides only wrote that
-span differently. Elsewhere a guess is kept only if it narrows the fault down.
+A pair made by position is a guess. So is one whose two values need not hold the same elements, as
+when one side loops over what the other takes at once, or sorts its rows by expert. If a guess
+differs, our side runs again without it. Where the next pairs then agree, the two sides only wrote
+that span differently. Elsewhere a guess is kept if it helps to narrow the fault down.
 """
 
 import math
@@ -12,13 +12,16 @@ from collections.abc import Hashable, Iterator
 from dataclasses import replace
 from functools import cache
 
+from paritylab.align.nodes import origin
 from paritylab.core.gaps import Gap
-from paritylab.graph import Call
+from paritylab.graph import Call, Trace, weight_size
 from paritylab.isolate.links import Isolation, Link
 from paritylab.isolate.passes import run_plan
+from paritylab.judge.case import Case
 from paritylab.judge.exact import ExactSpan
+from paritylab.judge.rounding import full_budget
 from paritylab.judge.spans import is_level
-from paritylab.ops.kinds import LEARNED, LINEAR
+from paritylab.ops.kinds import GENERIC, LEARNED, LINEAR
 from paritylab.sides.hosts import Host
 
 _GONE = 1e3  # times smaller, for a difference to count as cancelled and not as faded
@@ -29,24 +32,28 @@ _PROBES = (3.0, -1.0)
 
 def without_wrong_guesses(host: Host, isolation: Isolation) -> Isolation:
     plan = isolation.plan
-    doubted = [link for link in isolation.suspects if _is_doubted(isolation, link)]
-    if plan.only is not None or not (doubted or isolation.failure):
+    if plan.only is not None:
         return isolation
-    optional = {key for key in plan.targets if _is_guess(isolation, key)}
-    if any(_selects_rows(isolation, link) for link in doubted):
-        optional |= {key for key in plan.targets if plan.ours.producer[key].op.kind in LINEAR}
+    sorted_rows = {link.key for link in isolation.suspects if _selects_rows(isolation, link)}
+    guesses = [link for link in isolation.suspects if _is_guess(isolation, link.key)]
+    rounding = {link.key for link in guesses if _is_rounding(isolation, link)}
+    if not (sorted_rows or len(guesses) > len(rounding) or isolation.failure):
+        return isolation
+    optional = {
+        key
+        for key in plan.targets.keys() - rounding
+        if _is_guess(isolation, key) or (sorted_rows and _is_product(plan.ours.producer[key]))
+    }
     trial = run_plan(host, replace(plan, optional=frozenset(optional)))
-    wrong = set(_wrong_guesses(isolation, trial))
-    if not wrong:
+    if not (wrong := set(_wrong_guesses(isolation, trial, sorted_rows))):
         return isolation
-    targets = {key: target for key, target in plan.targets.items() if key not in wrong}
-    plan = replace(plan, targets=targets)
+    plan = replace(plan, targets={k: each for k, each in plan.targets.items() if k not in wrong})
     return replace(trial, plan=plan) if wrong == trial.passed_over.keys() else run_plan(host, plan)
 
 
-def _is_doubted(isolation: Isolation, link: Link) -> bool:
-    is_large = not link.budget.times(_SMALLER).allows(link.gap)
-    return is_large and (_is_guess(isolation, link.key) or _selects_rows(isolation, link))
+def _is_rounding(isolation: Isolation, link: Link) -> bool:
+    is_small = link.budget.times(_SMALLER).allows(link.gap)
+    return is_small and full_budget(Case.of(isolation, link)).allows(link.gap)
 
 
 def _is_guess(isolation: Isolation, key: str) -> bool:
@@ -66,12 +73,16 @@ def _is_mark(call: Call) -> bool:
     return call.guessed and call.op.kind == "opaque" and not call.op.settings
 
 
+def _is_product(call: Call) -> bool:
+    return call.op.kind in LINEAR or (call.op.kind in GENERIC and weight_size(call) > 1)
+
+
 def _selects_rows(isolation: Isolation, link: Link) -> bool:
-    """Whether a layer is given rows that the data chose, as an expert is, in each side's own order."""
+    """Whether the step takes rows that the data chose, which each side may put in its own order."""
     plan = isolation.plan
     sides = (plan.ours, isolation.our_step(link)), (plan.theirs, isolation.their_step(link))
     return link.gap.error > _UNRELATED and any(
-        "int" in trace.values[key].dtype and trace.producer[key].inputs
+        "int" in trace.values[key].dtype and trace.producer[origin(trace, key)].inputs
         for trace, step in sides
         for call in step
         if call.op.kind != "embedding" and len(call.inputs) > 1
@@ -79,60 +90,88 @@ def _selects_rows(isolation: Isolation, link: Link) -> bool:
     )
 
 
-def _wrong_guesses(first: Isolation, trial: Isolation) -> Iterator[str]:
+def _wrong_guesses(first: Isolation, trial: Isolation, sorted_rows: set[str]) -> Iterator[str]:
     """`first` substituted at every pair, and `trial` only at the optional ones that agree."""
     ends: dict[str, list[Link]] = defaultdict(list)
     for link in trial.links.values():
         for key in (key for call in trial.our_step(link) for key in call.outputs):
             if key in trial.passed_over:
                 ends[key].append(link)
-    cancelling = _Cancelling(trial)
+    spans = _Spans(trial)
     for key, guess in trial.passed_over.items():
         if key not in ends and (trial.failure or not guess.tentative):
             continue  # nothing after it shows that it did no harm
         difference = min(guess.gap.error, 1.0)
-        if all(cancelling.cancels(end, difference) for end in ends[key]) or _misleads(first, key):
+        if difference < _UNRELATED and _is_one_layer(trial, guess):
+            harmless = all(spans.cancels_exactly(end, difference) for end in ends[key])
+        else:
+            harmless = all(spans.agrees(end, difference) for end in ends[key])
+        if harmless or key in sorted_rows or _misleads(first, key):
             yield key
 
 
-class _Cancelling:
+def _is_one_layer(isolation: Isolation, link: Link) -> bool:
+    """Whether more than position says so: both are modules, or both feed a layer with weights."""
+    plan = isolation.plan
+
+    def is_module(trace: Trace, key: str) -> bool:
+        scope = trace.scopes.get(trace.producer[key].layer)
+        return scope is not None and key in scope.outputs
+
+    sides = (plan.ours, link.key), (plan.theirs, link.partner)
+    by_weights = not link.tentative or link.how in ("feeds a pair", "likeness")
+    return (
+        by_weights
+        or any(_feeds_weights(*each) for each in sides)
+        or all(is_module(*each) for each in sides)
+    )
+
+
+def _feeds_weights(trace: Trace, key: str) -> bool:
+    return any(call.op.kind in LEARNED for call in trace.consumers[key])
+
+
+class _Spans:
     """Tells a difference that a span cancels from one that fades in it, or that this input hides."""
 
     def __init__(self, trial: Isolation) -> None:
         self._trial = trial
-        self._span = cache(lambda key: ExactSpan.of(trial, trial.links[key]))
+        self._exact = cache(lambda key: ExactSpan.of(trial, trial.links[key]))
         self._probed: dict[Hashable, Gap] = {}  # layers that run the same code are probed once
 
-    def cancels(self, end: Link, difference: float) -> bool:
-        if not _SMALLER * end.gap.error < difference:
+    def agrees(self, end: Link, difference: float) -> bool:
+        """Whether nothing but rounding is left of the difference."""
+        if self._is_blank(end) or end.gap.error > _UNRELATED:
             return False
-        if not end.gap.peak or is_level(self._trial.recorded(end), end):
-            return False  # any two models agree on a blank result
-        span, unrelated = self._span(end.key), difference > _UNRELATED
-        if span is None or math.isinf(span.gap.error):
-            return unrelated and (end.passed or _GONE * end.gap.error < difference)
-        left = max(span.gap, self._on_other_inputs(span), key=lambda gap: gap.error)
-        if unrelated:
+        if (span := self._exact(end.key)) and math.isfinite(span.gap.error):
+            left = self._left(span)
             return span.budget.times(_SMALLER).allows(left) or _GONE * left.error < difference
-        return _GONE**2 * left.error < difference
+        return end.passed or _GONE * end.gap.error < difference
 
-    def _on_other_inputs(self, span: ExactSpan) -> Gap:
+    def cancels_exactly(self, end: Link, difference: float) -> bool:
+        span = None if self._is_blank(end) else self._exact(end.key)
+        is_smaller = _SMALLER * end.gap.error < difference
+        return span is not None and is_smaller and _GONE**2 * self._left(span).error < difference
+
+    def _is_blank(self, end: Link) -> bool:
+        """Any two models agree on such a result."""
+        return not end.gap.peak or is_level(self._trial.recorded(end), end)
+
+    def _left(self, span: ExactSpan) -> Gap:
         calls = (*span.ours, *span.theirs)
         code = tuple((call.op.kind, call.op.settings.get("function"), call.line) for call in calls)
         if code not in self._probed:
             gaps = span.on_other_inputs(_PROBES)
             self._probed[code] = max(gaps, key=lambda gap: gap.error, default=Gap(0.0, 0.0))
-        return self._probed[code]
+        return max(span.gap, self._probed[code], key=lambda gap: gap.error)
 
 
 def _misleads(first: Isolation, key: str) -> bool:
     """Whether going on with their value left the next pairs no better, in a span that differs."""
-    plan, link = first.plan, first.links.get(key)
-    if link is None or not link.tentative or link.gap.error < _UNRELATED:
+    trace, link = first.plan.ours, first.links.get(key)
+    if not link or not link.tentative or link.gap.error < _UNRELATED or _feeds_weights(trace, key):
         return False
-    readers = {call.name for call in plan.ours.consumers[key]}
-    if any(call.op.kind in LEARNED for call in plan.ours.consumers[key]):
-        return False
+    readers = {call.name for call in trace.consumers[key]}
     after = [
         each
         for each in first.suspects

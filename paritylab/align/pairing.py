@@ -79,6 +79,11 @@ def _ends(ours: Sequence[Node], theirs: Sequence[Node]) -> Pairs:
     for kind in ("input", "output"):
         left, right = ([node for node in nodes if node.kind == kind] for nodes in (ours, theirs))
         found = list(unique_matches(left, right, name))
+        if len(left) != len(right):  # a number or an object must not take a tensor's partner
+            left, right = (
+                [node for node in nodes if not node.calls[0].op.settings.get("converted")] or nodes
+                for nodes in (left, right)
+            )
         for key in (lambda node: node.size, None):
             left = [node for node in left if all(node is not a for a, _ in found)]
             right = [node for node in right if all(node is not b for _, b in found)]

@@ -63,7 +63,7 @@ def _fault(run: Run, moved: Moved) -> Finding:
     name = trace.producer[key].op.settings["name"]
     output = f"output '{name}'" if name else "output"
     text = (
-        f"Compiled or optimised, as it would be shipped, {role}'s {output} is {error:.0e} away "
+        f"With its optimisations on, as it would be shipped, {role}'s {output} is {error:.0e} away "
         "from the same model run one step at a time."
     )
     fix = f"Run {role} uncompiled, off its fast path, or at a lower graph optimisation level."

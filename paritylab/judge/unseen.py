@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from paritylab.budgets.budget import HALF
 from paritylab.core.arrays import roundoff
+from paritylab.core.errors import listing
 from paritylab.isolate.links import Isolation, Link, oriented
 from paritylab.isolate.main_calls import main_calls
 from paritylab.judge.exact import ExactSpan
@@ -33,12 +34,33 @@ def unseen_notes(isolation: Isolation) -> Iterator[Finding]:
             a, b = oriented(plan, list(ours.shape), list(theirs.shape))
             text = f"The output has the same values in another shape or order of axes: {a} in A, {b} in B."
             yield note(link, "output-layout", text)
+    yield from _uncompared_outputs(isolation)
     lossy = [link for link in links if link.passed and link.budget.exact and link.unit < HALF]
     if (
         worst := max(lossy, key=lambda link: link.gap.error, default=None)
     ) and worst.gap.error > _LARGE:
         text = f"The two formulas agree in float64. As they run, rounding leaves them {worst.gap.error:.0e} apart."
         yield note(worst, "precision", text)
+
+
+def _uncompared_outputs(isolation: Isolation) -> Iterator[Finding]:
+    """Those that hold no numbers, or that only one side returns. A missing one of A's is worse."""
+    plan = isolation.plan
+    sides = oriented(plan, (plan.ours, set(isolation.links)), (plan.theirs, isolation.partners))
+    for role, (trace, paired) in zip("AB", sides if plan.only is None else ()):
+        # A cache holds values that were compared where they were made.
+        names = [name or kind for name, kind in trace.unread.items() if not kind.endswith("Cache")]
+        names += [
+            str(call.op.settings["name"]) or trace.producer[call.inputs[0]].layer
+            for call in trace.of_kind("output")
+            if paired.isdisjoint((*call.outputs, *call.inputs))
+            and (role == "B" or call.op.settings.get("optional"))
+            and plan.ours.wired
+            and plan.theirs.wired
+        ]
+        if names:
+            text = f"These outputs of {role} were not compared: {listing(names)}."
+            yield Finding("", "", "not-seen", True, explanation=text)
 
 
 def erased_differences(isolation: Isolation) -> Iterator[str]:

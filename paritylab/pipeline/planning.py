@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from operator import methodcaller
 
+from paritylab.align.last_position import cut_to_last, returns_only_last
 from paritylab.align.names import expand_map, named_values
 from paritylab.align.pairing import align
 from paritylab.align.targets import find_targets
@@ -26,6 +27,8 @@ def _whole_plan(recording: Recording, options: Options) -> Plan:
     check_patterns(options.tolerances, a.trace, b.trace)
     layer_map = expand_map(options.layer_map, named_values(a.trace), named_values(b.trace))
     ours, theirs = (a, b) if recording.reruns_a else (b, a)
+    if returns_only_last(ours.trace, theirs.trace):
+        theirs = replace(theirs, trace=cut_to_last(theirs.trace, ours.trace))
     if not recording.reruns_a:
         layer_map = {name_b: name_a for name_a, name_b in layer_map.items()}
     alignment = align(ours.trace, theirs.trace, layer_map)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from operator import methodcaller
 from pathlib import Path
 
+from paritylab.align.last_position import returns_only_last
 from paritylab.core.errors import ParityError, RunError
 from paritylab.graph import Trace
 from paritylab.inputs.carry import as_declared, candidates
@@ -94,7 +95,13 @@ def _record_both(a: Host, b: Host, options: Options) -> Recording:
     else:
         following = _follow(follower, lead, given.feed, leading, start)
     runs = Run(lead, given.feed, leading.result()), following
-    return Recording(*(runs if lead is a else runs[::-1]), given, reruns_a)
+    run_a, run_b = runs if lead is a else runs[::-1]
+    ours, theirs = (run_a, run_b) if reruns_a else (run_b, run_a)
+    if returns_only_last(theirs.trace, ours.trace) and not in_turn:
+        # Only the side that does not run again can be cut to its last position.
+        ours = replace(ours, trace=ours.host.record(ours.feed).result())
+        return Recording(*((ours, theirs) if reruns_a else (theirs, ours)), given, not reruns_a)
+    return Recording(run_a, run_b, given, reruns_a)
 
 
 def _share_a_device(a: Host, b: Host) -> bool:

@@ -1,8 +1,9 @@
 """The pipeline from two recordings: align, isolate, diagnose, report."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
+from paritylab.align.last_position import returns_only_last
 from paritylab.inputs.feeds import describe
 from paritylab.inputs.front_ends import with_front_ends
 from paritylab.inputs.options import Options
@@ -76,11 +77,18 @@ def conclude(
     return replace(
         report,
         reasons=(*report.reasons, *filter(None, [None if options.train else left_random(a, b)])),
-        notes=(*report.notes, *unreached(a, b)),
+        notes=(*report.notes, *unreached(a, b), *_last_position_note(a, b)),
         model=" ".join([options.setup.model or "", *only]).strip(),
         input=recording.input.description,
         predictions=predictions(recording, options),
     )
+
+
+def _last_position_note(a: Run, b: Run) -> Iterator[Finding]:
+    for short, full in ((a, b), (b, a)):
+        if returns_only_last(short.trace, full.trace):
+            text = f"{short.host.role} returns only the last position's logits, so they were compared there."
+            yield Finding("", "", "last-position", True, explanation=text)
 
 
 def _isolated(host: Host, plan: Plan, recording: Recording) -> Isolation:

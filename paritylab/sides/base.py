@@ -143,7 +143,7 @@ class Side(ABC):
             tape = Tape(self.tensors, visit, partial(self.keep, store), self.resident)
             self._run(feed, tape)
         framework = self.profile().framework
-        trace = Trace(framework, tuple(tape.calls), values, tape.scopes, versions=self.versions())
+        trace = tape.trace(framework, values, self.versions())
         return declare_layouts(trace)
 
     def keep(self, store: Store, weight: Array) -> Tensor:

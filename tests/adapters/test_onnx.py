@@ -137,7 +137,7 @@ def test_an_optimisation_that_changes_the_output_is_a_fault():
     steps = {"coarse": np.float32(1 / 2), "fine": np.float32(1 / 32), "zero": np.int8(0)}
     model = onnx_model(nodes, IMAGE.shape, steps)
     report = paritylab.diff(lambda x: -np.round(2 * x) / 2, model, IMAGE)
-    assert faults(report) == [("<output>", "unknown", False)]
+    assert faults(report) == [("<output>", "compiled", True)]
     assert "optimisations on" in " ".join(str(report).split())
     assert paritylab.diff(model, model, IMAGE, tolerances={"neg": {"atol": 0.3}}).verdict == "match"
 

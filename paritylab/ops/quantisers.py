@@ -32,12 +32,17 @@ def nearest(x: Array, codes: Codes) -> Array:
     return np.asarray(table[np.searchsorted((table[1:] + table[:-1]) / 2, x)])
 
 
+def code_count(codes: Codes) -> int:
+    if isinstance(codes, str):
+        return int(2 ** float_info(codes).bits)
+    return int(codes[1] - codes[0]) + 1 if are_integers(codes) else len(codes)
+
+
 def codes_name(codes: Codes) -> str:
     """Such as "int8", "float16" or "4-bit table"."""
     if isinstance(codes, str):
         return codes
-    count = int(codes[1] - codes[0]) + 1 if are_integers(codes) else len(codes)
-    bits = (count - 1).bit_length()
+    bits = (code_count(codes) - 1).bit_length()
     return f"int{bits}" if are_integers(codes) else f"{bits}-bit table"
 
 
@@ -94,7 +99,7 @@ class Quantiser:
     zero: float | tuple[float, ...] = 0.0
     axis: int = -1
     dynamic: Literal["peak", "range"] | None = None
-    block: int = 0  # values along the last axis that share a dynamic scale; 0 for the whole tensor
+    block: int = 0  # values along the last axes that share a dynamic scale; 0 for the whole tensor
     eps: float = 0.0  # added to a peak
     scale_type: str = "float32"  # a dynamic scale is rounded to this once the codes are made
     read_as: tuple[float, float] | None = None  # the reader's scale and zero point, if others
@@ -133,8 +138,10 @@ class Quantiser:
         x = x.astype(np.float32)
         if not self.block:
             return np.asarray(extreme.reduce(x, None, initial=0))
-        found = extreme(extreme.reduceat(x, np.arange(0, x.shape[-1], self.block), -1), 0)
-        return np.asarray(found.repeat(self.block, -1)[..., : x.shape[-1]])
+        spans_axes = self.block > x.shape[-1] and not self.block % x.shape[-1] + x.size % self.block
+        rows = x.reshape(-1, self.block) if spans_axes else x
+        found = extreme(extreme.reduceat(rows, np.arange(0, rows.shape[-1], self.block), -1), 0)
+        return np.asarray(found.repeat(self.block, -1)[..., : rows.shape[-1]]).reshape(x.shape)
 
     def span(self, x: Array) -> tuple[Array, Array]:
         """The lowest and the highest value that it can give. Those beyond are clipped."""

@@ -1,0 +1,159 @@
+"""Check one quantised side against the other side, and word what was found."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from operator import methodcaller
+
+from paritylab.budgets.budget import unit_of
+from paritylab.core.arrays import Array
+from paritylab.core.errors import listing
+from paritylab.core.store import Store
+from paritylab.graph import Call, Trace
+from paritylab.judge.quantisation.effects import apart, effects, outputs_of
+from paritylab.judge.quantisation.floats import float_calls
+from paritylab.judge.quantisation.formats import format_of
+from paritylab.judge.quantisation.kernels import Kernel, check_kernels
+from paritylab.judge.quantisation.mistakes import Mistake
+from paritylab.judge.quantisation.weights import Judged, Verdicts, judge_weights
+from paritylab.ops import computable
+from paritylab.ops.quantisation import is_quantised
+from paritylab.report.findings import Finding
+from paritylab.sides.hosts import Run
+
+_MOST_EFFECTS = 8  # runs
+_MUCH_CLIPPED = 0.01
+_REROUNDED = 2  # once one code flips, later roundings are independent, which gives sqrt(2)
+_ROUNDOFFS = 1000
+
+
+@dataclass(frozen=True)
+class Audit:
+    """Its findings have the quantised side's name for a layer as `layer_b`."""
+
+    run: Run  # as it really ran, recorded whole
+    kernels: Sequence[Kernel]
+    verdicts: Verdicts
+    floats: Mapping[str, Call]  # by name, the calls without their rounding
+
+    @classmethod
+    def of(cls, run: Run, other: Trace, made_from_it: bool) -> "Audit":
+        """`made_from_it` says whether the weights must be a rounding of the `other` side's."""
+        if any(value.data is None for value in run.trace.values.values()):
+            run = replace(run, trace=run.host.record(run.feed).result())
+        verdicts = judge_weights(run.trace, other) if made_from_it else {}
+        with Store(run.host.folder) as store:
+            floats = float_calls(run.trace, other, verdicts, store)
+        return cls(run, list(check_kernels(run.trace)), verdicts, floats)
+
+    @property
+    def roles(self) -> tuple[str, str]:
+        """This side's, and the other's."""
+        return ("A", "B") if self.run.host.role == "A" else ("B", "A")
+
+    def layer_of(self, call: Call) -> str:
+        """A rounding on its own belongs to the layer whose result it rounds."""
+        while call.op.kind == "identity" and call.inputs:
+            call = self.run.trace.producer[call.inputs[0]]
+        return call.layer
+
+    def _judged(self) -> Iterator[tuple[Call, str, Judged | None]]:
+        for call in self.run.trace.calls:
+            for role, judged in self.verdicts.get(call.name, {}).items():
+                yield call, role, judged
+
+    def originals(self) -> dict[str, str]:
+        """For each layer whose weights were found, the other side's layer that has them."""
+        found = [(call.layer, each.original.call.layer) for call, _, each in self._judged() if each]
+        return dict(reversed(found))
+
+    def unproven(self, other: Trace) -> set[str]:
+        """The layers whose rounding could not be taken away, so that a difference says nothing."""
+        calls = self.run.trace.calls
+        layers = {c.layer for c in calls if is_quantised(c.op) and not computable(c.op)}
+        hides = not other.wired or any(
+            c.guessed or c.op.settings.get("withheld") for c in other.calls
+        )
+        return layers | {call.layer for call, _, judged in self._judged() if hides and not judged}
+
+    def faults(self, with_effects: bool) -> list[Finding]:
+        found = [*self._weight_faults(), *self._kernel_faults()]
+        groups: dict[str, dict[str, Call]] = {}
+        for call, fault in found:
+            groups.setdefault(fault.b, {})[call.name] = call
+        trials = dict(list(groups.items())[: _MOST_EFFECTS if with_effects else 0])
+        run, moved = self.run, {}
+        if trials:
+            job = run.host.submit(effects, run.trace, run.feed, self.floats, [*trials.values()])
+            moved = {mistake: effect for mistake, (effect, _) in zip(trials, job.result())}
+        return [replace(fault, effect=moved.get(fault.b)) for _, fault in found]
+
+    def _weight_faults(self) -> Iterator[tuple[Call, Finding]]:
+        for call, role, judged in self._judged():
+            if judged and judged.mistake:
+                name = role if role in ("weight", "bias") else "weight"
+                mistake = judged.mistake._replace(does=f"{name} {judged.mistake.does}")
+                yield call, self._fault(call, mistake, judged.error, True)
+
+    def _kernel_faults(self) -> Iterator[tuple[Call, Finding]]:
+        for kernel in self.kernels:
+            if kernel.mistake:
+                yield (
+                    kernel.call,
+                    self._fault(kernel.call, kernel.mistake, kernel.error, kernel.proven),
+                )
+
+    def _fault(self, call: Call, mistake: Mistake, error: float, proven: bool) -> Finding:
+        role = self.roles[0]
+        return Finding(
+            "", self.layer_of(call), "quantisation", proven, "sound", mistake.name, mistake.fix,
+            f"{role}'s {mistake.does}.", call.source if role == "B" else None, error,
+        )  # fmt: skip
+
+    def shipped_outputs(self) -> dict[str, Array]:
+        """Of the side run as its user runs it, if that is not how it was recorded."""
+        host, job = self.run.host, methodcaller("unobserved_outputs", self.run.feed)
+        return dict(host.submit(job).result()) if host.profile.runs_optimised else {}
+
+    def optimising_fault(self, shipped: Mapping[str, Array], noise: float) -> Finding | None:
+        """If those outputs are further from the recorded ones than the quantisation's `noise`."""
+        run, recorded = self.run, outputs_of(self.run.trace)
+        error = apart(recorded, shipped)
+        if error <= max(_REROUNDED * noise, _ROUNDOFFS * unit_of(run.trace, run.trace.calls)):
+            return None
+        key = max(recorded, key=lambda key: apart({key: recorded[key]}, shipped))
+        role = self.roles[0]
+        text = (
+            f"Compiled or optimised, as it would be shipped, {role}'s output is {error:.0e} away from "
+            f"the same model run one step at a time. Its quantisation explains only {noise:.0e}."
+        )
+        fix = f"Run {role} uncompiled, or at a lower graph optimisation level."
+        return Finding(
+            key, key, "compiled", True, fix=fix, explanation=text, error=error, effect=error
+        )
+
+    def summary(self) -> str:
+        calls = [kernel.call for kernel in self.kernels if kernel.call.name in self.floats]
+        role, count = self.roles[0], len(set(map(self.layer_of, calls)))
+        text = f"{role} is quantised in {count} layer{'s' * (count != 1)}"
+        text += f" ({format_of(calls)})." if format_of(calls) else "."
+        worst = max(self.kernels, key=lambda kernel: kernel.clipped)
+        if worst.clipped > _MUCH_CLIPPED:
+            text += (
+                f" Its ranges clip {worst.clipped:.0%} of the values at '{self.layer_of(worst.call)}', "
+                "so check its calibration."
+            )
+        return text
+
+    def reoptimised(self) -> Finding | None:
+        layers = [
+            c.layer for c, _, each in self._judged() if each and each.status == "re-optimised"
+        ]
+        if not layers:
+            return None
+        role, other = self.roles
+        text = (
+            f"{role}'s weights in {listing(dict.fromkeys(layers), 3)} are not {other}'s rounded to the "
+            "nearest, as after GPTQ or with an importance matrix. On this input they err about as "
+            f"little as rounding would, but it could not be proven that they were made from {other}'s."
+        )
+        return Finding("", layers[0], "quantisation", False, explanation=text)

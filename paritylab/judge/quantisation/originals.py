@@ -1,0 +1,142 @@
+"""Find, among the float side's weights, the one that a quantised weight was made from.
+
+It is found by its values, so names play no part. It may have been folded with the norm after it,
+cut from a fused layer, or put in another order. Whether that was right is for later stages to say.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from paritylab.core.arrays import Array, Shape, Tensor, is_float, sample
+from paritylab.graph import Call, Op, Trace
+from paritylab.ops import computable, evaluate
+from paritylab.ops.kinds import LINEAR
+from paritylab.ops.quantisation import unquantised
+
+ALIKE = 0.6  # two bits leave an error of about 0.4, and unrelated weights are 1.4 apart
+_USUAL_EPS = (1e-5, 1e-3, 1e-4, 1e-6, 1e-2, 0.0)
+
+
+@dataclass(frozen=True, eq=False)
+class Original:
+    """One weight of the float side, as it is or with the affine steps after its layer folded in."""
+
+    call: Call
+    role: str
+    shape: Shape
+    folded: tuple[Op, ...] = ()
+    probe: Shape = ()  # of the layer's result at a single position
+
+    @property
+    def tensor(self) -> Tensor:
+        return self._folded() if self.folded else self.call.op.weights[self.role]
+
+    def load(self) -> Array:
+        return np.asarray(self.tensor)
+
+    def _folded(self) -> Array:
+        at_0, at_1 = np.zeros(self.probe), np.ones(self.probe)
+        for op in self.folded:
+            at_0, at_1 = (evaluate(op, [x])[0] for x in (at_0, at_1))
+        factor, shift = (at_1 - at_0).ravel(), at_0.ravel()
+        op = self.call.op
+        own = np.asarray(op.weights.get(self.role, 0.0), np.float64)
+        if self.role == "bias":
+            return np.asarray(own * factor + shift, np.float32)
+        if op.kind == "conv_transpose":  # [groups * in, out of one group, ...]
+            grouped = own.reshape(op.settings.get("groups", 1), -1, *own.shape[1:])
+            along = factor.reshape(len(grouped), 1, -1, *[1] * (own.ndim - 2))
+            return np.asarray(grouped * along, np.float32).reshape(own.shape)
+        return np.asarray(own * factor.reshape(-1, *[1] * (own.ndim - 1)), np.float32)
+
+    @cached_property
+    def sampled(self) -> Array:
+        return sample(self.load()).astype(np.float32)
+
+    def sibling(self, role: str) -> "Original | None":
+        """The same layer's other weight, folded likewise."""
+        if role == "bias" and self.folded:
+            return replace(self, role=role, shape=(math.prod(self.probe),))
+        weight = self.call.op.weights.get(role)
+        return None if weight is None else replace(self, role=role, shape=weight.shape)
+
+    def with_other_eps(self) -> Iterator["Original"]:
+        if any(op.kind == "norm" for op in self.folded):
+            for eps in _USUAL_EPS:
+                ops = (op.with_settings(eps=eps) if op.kind == "norm" else op for op in self.folded)
+                yield replace(self, folded=tuple(ops))
+
+
+def distance(ours: Array, theirs: Array) -> float:
+    scale = float(np.linalg.norm(theirs))
+    error = float(np.linalg.norm(ours - theirs)) / scale if scale else float(ours.any())
+    return error if math.isfinite(error) else math.inf
+
+
+class Originals:
+    def __init__(self, trace: Trace) -> None:
+        self.by_size: dict[int, list[Original]] = defaultdict(list)
+        for original in _originals(trace):
+            self.by_size[math.prod(original.shape)].append(original)
+
+    def nearest(self, weight: Array) -> Original | None:
+        """The one that holds nearly these values in this order, if any does."""
+        part, sizes = sample(weight).astype(np.float32), _without_ones(weight.shape)
+        same = (each for each in self.by_size[weight.size] if _without_ones(each.shape) == sizes)
+        errors = {each: distance(each.sampled, part) for each in same}
+        best = min(errors, key=errors.__getitem__, default=None)
+        return best if best and errors[best] < ALIKE else None
+
+    def apart_from(self, taken: Sequence[Original]) -> list[Original]:
+        claimed = {(each.call.name, each.role) for each in taken}
+        everything = (each for group in self.by_size.values() for each in group)
+        return [each for each in everything if (each.call.name, each.role) not in claimed]
+
+
+def _without_ones(shape: Shape) -> Shape:
+    return tuple(n for n in shape if n != 1)
+
+
+def _originals(trace: Trace) -> Iterator[Original]:
+    for call in trace.calls:
+        call = replace(call, op=unquantised(call.op))
+        weights: Mapping[str, Tensor] = {} if call.op.settings.get("withheld") else call.op.weights
+        for role, weight in weights.items():
+            if is_float(getattr(weight, "dtype", "float32")):
+                yield Original(call, role, weight.shape)
+        if call.op.kind in LINEAR and computable(call.op):
+            yield from _foldings(trace, call)
+
+
+def _foldings(trace: Trace, call: Call) -> Iterator[Original]:
+    key, op = call.outputs[0], call.op
+    shape = trace.values[key].shape
+    last = op.kind == "dense" or op.settings.get("channels_last")
+    channels = len(op.settings.get("out_shape") or [0])
+    kept = range(len(shape) - channels, len(shape)) if last else [1]
+    probe = tuple(n if axis in kept else 1 for axis, n in enumerate(shape))
+    folded: tuple[Op, ...] = ()
+    while len(readers := trace.consumers[key]) == 1 and len(readers[0].inputs) == 1:
+        step, key = unquantised(readers[0].op), readers[0].outputs[0]
+        if step.kind in ("identity", "dropout"):
+            continue
+        divides_by_it = step.settings.get("reverse") and step.settings["function"] == "div"
+        is_affine = step.settings.get("running") or (step.scales_or_shifts and not divides_by_it)
+        if not (is_affine and computable(step) and _keeps_shape(step, probe)):
+            return
+        folded += (step,)
+        weight = Original(call, "weight", op.weights["weight"].shape, folded, probe)
+        yield from filter(None, (weight, weight.sibling("bias")))
+
+
+def _keeps_shape(op: Op, shape: Shape) -> bool:
+    """Whether the op treats every position alike."""
+    try:
+        return evaluate(op, [np.zeros(shape)])[0].shape == shape
+    except ValueError:  # a norm over another axis
+        return False

@@ -1,0 +1,174 @@
+"""Decide what each quantised weight is: a rounding of the float one, a known bug, or re-optimised.
+
+A weight that is none of these is left as it is, and the other stages find that it differs.
+"""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from paritylab.core.arrays import Array, Tensor, is_float
+from paritylab.graph import Call, Trace
+from paritylab.judge.quantisation.mistakes import (
+    Mistake,
+    clips_much,
+    coarse_grid,
+    wrong_codes,
+    wrong_grid,
+)
+from paritylab.judge.quantisation.originals import Original, Originals, distance
+from paritylab.judge.quantisation.placed import Placed
+from paritylab.judge.quantisation.rearranged import Spare, rescaled
+from paritylab.ops import computable, evaluate
+from paritylab.ops.kinds import LINEAR
+from paritylab.ops.quantisation import Quantisation, is_quantised, unquantised
+from paritylab.ops.quantisers import Grid, limits, nearest
+
+_ABOUT = 1.3  # times the error of plain rounding, which truncation doubles
+_WORST_ROW = 4  # likewise for any one row of the weight, which the input need not reach
+
+
+@dataclass(frozen=True)
+class Judged:
+    """One quantised weight, with the float one that takes its place from here on."""
+
+    status: Literal["rounded", "re-optimised", "mistaken"]
+    original: Original
+    unrounded: Tensor
+    mistake: Mistake | None = None
+    error: float = 0.0  # that the weight causes in its layer; only measured if it is not rounded
+
+
+Verdicts = Mapping[str, Mapping[str, Judged | None]]
+"""By a call's name and a weight's role. None if the weight has no original or is unlike it."""
+
+
+def judge_weights(quantised: Trace, floats: Trace) -> Verdicts:
+    """`quantised` must have been recorded whole."""
+    originals = Originals(floats)
+    layers = [
+        _Layer(quantised, call)
+        for call in quantised.calls
+        if is_quantised(call.op) and not call.op.settings.get("withheld")
+    ]
+    for layer in layers:
+        layer.find_nearest(originals)
+    spare = Spare(originals.apart_from([o for each in layers for o in each.nearest.values()]))
+    return {layer.call.name: dict(layer.judged(spare)) for layer in layers}
+
+
+class _Layer:
+    def __init__(self, trace: Trace, call: Call) -> None:
+        self.trace, self.call, self.op = trace, call, unquantised(call.op)
+        self.grids = dict(Quantisation.of(call.op).grids)
+        for role, weight in self.op.weights.items():
+            dtype = getattr(weight, "dtype", np.dtype("float32"))
+            if role not in self.grids and is_float(dtype) and dtype.itemsize < 4:
+                self.grids[role] = Grid(dtype.name, np.ones((), np.float32))
+        self.roles = sorted(self.grids, key=lambda role: -math.prod(self.op.weights[role].shape))
+        self.nearest: dict[str, Original] = {}
+
+    def stored(self, role: str) -> Array:
+        return np.asarray(self.op.weights[role])
+
+    def placed(self, role: str, original: Array) -> Placed:
+        stored = self.stored(role)
+        return Placed(self.grids[role], stored, original.reshape(stored.shape))
+
+    def find_nearest(self, originals: Originals) -> None:
+        found = ((role, originals.nearest(self.stored(role))) for role in self.roles)
+        self.nearest = {role: original for role, original in found if original}
+
+    def judged(self, spare: Spare) -> Iterator[tuple[str, Judged | None]]:
+        main = None
+        for role in self.roles:
+            verdict = self._judge(role, spare, main and main.original.sibling(role))
+            main = main or verdict
+            yield role, verdict
+
+    def _judge(self, role: str, spare: Spare, sibling: Original | None) -> Judged | None:
+        stored = self.stored(role)
+        fits = sibling and math.prod(sibling.shape) == stored.size
+        near = [each for each in (sibling if fits else None, self.nearest.get(role)) if each]
+        for original in near:
+            if verdict := self._as_rounding(role, original):
+                return verdict
+        for original in (other for each in near for other in each.with_other_eps()):
+            if verdict := self._as_rounding(role, original):
+                return verdict
+        suspects = {
+            each: self.placed(role, each.load()) for each in near or spare.likeliest(stored)
+        }
+        for original, placed in suspects.items():
+            if mistake := wrong_codes(placed):
+                return self._verdict(role, original, placed, mistake)
+        for original, placed in suspects.items():
+            if original in near and self._is_as_good(role, placed):
+                return self._verdict(role, original, placed, None)
+            scaled = rescaled(placed.original, stored)
+            if scaled is not None and (verdict := self._as_rounding(role, original, scaled)):
+                return verdict
+            if mistake := wrong_grid(placed):
+                return self._verdict(role, original, placed, mistake)
+        return next(filter(None, self._rearranged(role, spare)), None)
+
+    def _rearranged(self, role: str, spare: Spare) -> Iterator[Judged | None]:
+        for original, weight in spare.rearranged(self.stored(role)):
+            yield self._as_rounding(role, original, weight)
+            placed = self.placed(role, weight)
+            mistake = wrong_codes(placed)
+            if mistake or self._is_as_good(role, placed):
+                yield self._verdict(role, original, placed, mistake)
+
+    def _as_rounding(
+        self, role: str, original: Original, weight: Array | None = None
+    ) -> Judged | None:
+        """`weight` is what was made of the original, if that is not the original itself."""
+        tensor = original.tensor if weight is None else weight
+        placed = self.placed(role, np.asarray(tensor))
+        if not placed.is_rounding or clips_much(placed):
+            return None
+        is_exact = np.array_equal(placed.stored, placed.original)
+        if not is_exact and (mistake := coarse_grid(placed)):
+            return self._verdict(role, original, placed, mistake)
+        same_shape = tensor.shape == placed.stored.shape
+        return Judged("rounded", original, tensor if same_shape else placed.original)
+
+    def _verdict(
+        self, role: str, original: Original, placed: Placed, mistake: Mistake | None
+    ) -> Judged:
+        exact, real = (self._applied(role, each) for each in (placed.original, placed.stored))
+        status: Literal["re-optimised", "mistaken"] = "mistaken" if mistake else "re-optimised"
+        return Judged(status, original, placed.original, mistake, distance(real, exact))
+
+    def _applied(self, role: str, weight: Array) -> Array:
+        """The layer's products with this weight, on its recorded input; else the weight itself."""
+        if role != "weight" or self.op.kind not in LINEAR or not computable(self.op):
+            return weight.astype(np.float64)
+        op = self.op.with_weights(weight=weight, bias=None)
+        return evaluate(op, [self.trace.load(key) for key in self.call.inputs])[0]
+
+    def _is_as_good(self, role: str, placed: Placed) -> bool:
+        """Whether the layer errs about as little as it would with plainly rounded weights."""
+        if placed.stored.ndim < 2:
+            return False
+        errors = placed.stored.astype(np.float32) - placed.original, _plain_error(placed)
+        ours, plain = (float(np.linalg.norm(self._applied(role, error))) for error in errors)
+        rows, plain_rows = (np.linalg.norm(e.reshape(len(e), -1), axis=1) for e in errors)
+        worst = _WORST_ROW * np.maximum(plain_rows, np.median(plain_rows))
+        return bool(ours <= _ABOUT * plain and (rows <= worst).all())
+
+
+def _plain_error(placed: Placed) -> Array:
+    """What rounding to the nearest leaves in this format, with steps that cover each block."""
+    original, (low, high) = placed.original.astype(np.float32), limits(placed.grid.codes)
+    most, least = (placed.by_block(merge, original) for merge in (np.maximum, np.minimum))
+    needed = (most - least) / (high - low)
+    # The stored step counts too, since a symmetric grid or one bit to spare makes it coarser.
+    step = np.maximum(np.clip(np.abs(placed.scale), needed, 3 * needed), np.float32(1e-30))
+    scaled = original / step
+    rounded = np.rint(scaled) if placed.has_integer_codes else nearest(scaled, placed.grid.codes)
+    return np.asarray(rounded * step - original)

@@ -1,0 +1,170 @@
+"""Let the other stages judge a quantised side as a float port, and add its audit to their report."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
+from typing import TypeVar
+
+from paritylab.budgets.budget import HALF, SINGLE
+from paritylab.core.arrays import is_float, roundoff, sample
+from paritylab.core.errors import listing
+from paritylab.core.gaps import measure
+from paritylab.graph import Trace
+from paritylab.inputs.options import Options
+from paritylab.judge.quantisation.audit import Audit
+from paritylab.judge.quantisation.costs import half_precision_costs, quantisation_costs
+from paritylab.judge.quantisation.effects import apart, outputs_of
+from paritylab.judge.quantisation.unrounded import replaced
+from paritylab.ops.quantisation import Quantisation, is_quantised
+from paritylab.ops.quantisers import code_count
+from paritylab.pipeline.amending import with_faults, without_faults
+from paritylab.pipeline.predictions import predictions
+from paritylab.pipeline.recording import Recording
+from paritylab.report.findings import Finding
+from paritylab.report.model import Cost, Report
+
+Located = TypeVar("Located", Finding, Cost)
+
+
+@dataclass
+class _Found:
+    """What is known of one side's rounding, under that side's names for its layers."""
+
+    role: str
+    originals: dict[str, str] = field(default_factory=dict)
+    faults: list[Finding] = field(default_factory=list)
+    notes: list[Finding] = field(default_factory=list)
+    costs: list[Cost] = field(default_factory=list)
+    unproven: set[str] = field(default_factory=set)
+    summary: str = ""
+    effect: float = 0.0
+
+    def named(self, things: Iterable[Located], report: Report) -> Iterator[Located]:
+        """With both sides' names for each one's layer."""
+        pairs = [(row.layer, row.layer_b) for row in report.layers if row.kind != "block"]
+        partners = dict(pair if self.role == "A" else pair[::-1] for pair in pairs) | self.originals
+        for each in things:
+            own, other = each.layer_b, partners.get(each.layer_b, each.layer_b)
+            if self.role == "B":
+                yield replace(each, layer=other)
+            elif isinstance(each, Finding):
+                yield replace(each, layer=own, layer_b=other, a=each.b, b=each.a)
+            else:
+                yield replace(each, layer=own, layer_b=other)
+
+
+@dataclass(frozen=True)
+class Unrounded:
+    recording: Recording  # with neither side quantised
+    _real: Recording
+    _options: Options
+    _sides: Sequence[_Found]
+
+    def amend(self, report: Report) -> Report:
+        """The report on the float port, as a report on the quantised one."""
+        for side in self._sides:
+            report = _withholding(report, side)
+            report = with_faults(report, list(side.named(side.faults, report)))
+            costs = sorted(side.named(side.costs, report), key=lambda cost: -cost.effect)
+            notes = (*side.named(side.notes, report), *report.notes)
+            report = replace(report, notes=notes, costs=(*report.costs, *costs))
+        if not any(side.summary for side in self._sides):
+            return report
+        text = " ".join(side.summary for side in self._sides if side.summary)
+        text += " The layers were compared without that rounding, which was checked on its own."
+        effect = max(side.effect for side in self._sides)
+        note = Finding("", "", "quantisation", True, explanation=text, effect=effect)
+        real = predictions(self._real, self._options)
+        return replace(report, notes=(note, *report.notes), predictions=real)
+
+
+@contextmanager
+def without_rounding(recording: Recording, options: Options) -> Iterator[Unrounded]:
+    """Until the block ends, a quantised side runs as the float port that it stands for."""
+    runs, sides = {"A": recording.a, "B": recording.b}, []
+    quantised = [role for role, run in runs.items() if _is_quantised(run.trace)]
+    coarser = min(reversed(quantised), key=lambda role: _fewest_codes(runs[role].trace), default="")
+    with ExitStack() as stack:
+        for role in () if not quantised or _round_alike(recording) else quantised:
+            other = (recording.b if role == "A" else recording.a).trace
+            is_open = not (options.in_turn and role == "A")
+            audit = Audit.of(runs[role], other, made_from_it=role == coarser)
+            found = _Found(role, audit.originals(), audit.faults(with_effects=is_open))
+            found.unproven = audit.unproven(other)
+            found.notes += filter(None, [audit.reoptimised()])
+            if options.cost and is_open:
+                found.costs += quantisation_costs(audit)
+            shipped = audit.shipped_outputs() if is_open and not options.only else {}
+            runs[role] = stack.enter_context(replaced(audit.run, audit.floats, is_open))
+            if audit.floats:
+                found.effect = apart(outputs_of(audit.run.trace), outputs_of(runs[role].trace))
+                found.faults += filter(None, [audit.optimising_fault(shipped, found.effect)])
+                found.summary = audit.summary()
+            sides.append(found)
+        if options.cost and not quantised:
+            sides.append(_half_precision(recording))
+        yield Unrounded(replace(recording, a=runs["A"], b=runs["B"]), recording, options, sides)
+
+
+def _is_quantised(trace: Trace) -> bool:
+    return any(is_quantised(call.op) for call in trace.calls)
+
+
+def _fewest_codes(trace: Trace) -> float:
+    described = (Quantisation.of(call.op) for call in trace.calls if is_quantised(call.op))
+    counts = (code_count(grid.codes) for how in described for grid in how.grids.values())
+    return min(counts, default=math.inf)
+
+
+def _round_alike(recording: Recording) -> bool:
+    """Whether one side is the other's twin or its recording, so that there is no noise between them.
+
+    A recording may lack its weights, and then nothing could be taken away from it anyway.
+    """
+    runs = recording.a, recording.b
+    a, b = (run.trace for run in runs)
+    if _is_quantised(a) and _is_quantised(b):
+        if any(call.op.settings.get("withheld") for call in (*a.calls, *b.calls)):
+            return True
+        if {call.fingerprint for call in a.calls} != {call.fingerprint for call in b.calls}:
+            return False
+    elif all(run.host.spec.needs_worker or run.host.profile.live for run in runs):
+        return False
+    pairs = list(zip(outputs_of(a).values(), outputs_of(b).values()))
+    errors = (measure(sample(ours), sample(theirs)).error for ours, theirs in pairs)
+    return bool(pairs) and max(errors) <= 16 * SINGLE
+
+
+def _half_precision(recording: Recording) -> _Found:
+    """The cost of one side's half precision is measured on the other side."""
+    for run, other in ((recording.a, recording.b), (recording.b, recording.a)):
+        ours, theirs = (_coarsest_type(each.trace) for each in (run, other))
+        if roundoff(ours) < HALF <= roundoff(theirs):
+            return _Found(run.host.role, costs=list(half_precision_costs(run, theirs)))
+    text = "--cost found nothing to rank: no side is quantised, or alone in half precision."
+    return _Found("B", notes=[Finding("", "", "not-seen", True, explanation=text)])
+
+
+def _coarsest_type(trace: Trace) -> str:
+    types = {value.dtype for value in trace.values.values() if is_float(value.dtype)}
+    return max(types, key=roundoff, default="float32")
+
+
+def _withholding(report: Report, side: _Found) -> Report:
+    """Without the faults that may be only the rounding which could not be taken away."""
+    doubtful = [
+        fault
+        for fault in report.faults
+        if side.unproven
+        and (
+            not fault.confirmed
+            or (fault.layer if side.role == "A" else fault.layer_b) in side.unproven
+        )
+    ]
+    reason = (
+        f"{side.role}'s quantisation could not be checked in {listing(sorted(side.unproven), 3)}, so "
+        "a difference there says nothing. That takes both sides' weights and a layer that paritylab "
+        "can describe: give live models, record with --weights, or set a tolerance."
+    )
+    return without_faults(report, doubtful, reason) if doubtful else report

@@ -18,6 +18,8 @@ from paritylab_adapters.eager.describe import (
     each,
     weighted,
 )
+from paritylab_adapters.onnx.general import GENERAL
+from paritylab_adapters.onnx.sequence import SEQUENCE
 
 GRIDS = {"asymmetric": "origin", "align_corners": "corners", "half_pixel": "half_pixel"}
 
@@ -52,10 +54,13 @@ def _conv_transpose(
 
 
 def _gemm(out: Any, x: Any, weight: Any, bias: Any = None, **given: Any) -> Described:
-    plain = given.get("alpha", 1) == given.get("beta", 1) == 1 and not given.get("transA")
-    if not plain or (bias is not None and bias.shape != out.shape[1:]):
+    factors = {name: given.get(name, 1.0) for name in ("alpha", "beta")}
+    if given.get("transA"):
         return None
-    return weighted("dense", x, {}, weight=weight if given.get("transB") else weight.T, bias=bias)
+    matrix = weight.T if given.get("transB") else weight
+    if set(factors.values()) == {1} and (bias is None or bias.shape == out.shape[-1:]):
+        return weighted("dense", x, {}, weight=matrix.T, bias=bias)
+    return Op("add_matmul", factors), [np.zeros(()) if bias is None else bias, x, matrix]
 
 
 def _pool(function: str) -> Describer:
@@ -179,6 +184,11 @@ def _hard_sigmoid(out: Any, x: Any, alpha: float = 0.2, beta: float = 0.5) -> De
     return activation("hard_sigmoid", "alpha", slope=0.2)(out, x, alpha) if beta == 0.5 else None
 
 
+def _gated(out: Any, x: Any, alpha: float = 1.702) -> Described:
+    """x * sigmoid(alpha * x)."""
+    return activation({1.0: "silu", 1.702: "gelu_quick"}[alpha])(out, x)
+
+
 def _dropout(out: Any, x: Any, ratio: Any = 0.5, training: Any = False, **_: Any) -> Described:
     rate = 0.5 if ratio is None else float(ratio)
     op = Op("dropout", {"rate": rate, "active": bool(training and rate)})
@@ -187,10 +197,12 @@ def _dropout(out: Any, x: Any, ratio: Any = 0.5, training: Any = False, **_: Any
 
 _PLAIN = "Abs Cos Erf Exp Log Mish Neg Relu Selu Sigmoid Sin Softplus Softsign Sqrt Tanh"
 DESCRIBERS: dict[str, Describer] = {
+    **GENERAL,
+    **SEQUENCE,
     **{name: activation(name.lower()) for name in _PLAIN.split()},
     **{name: describe.arithmetic(name.lower()) for name in ("Add", "Sub", "Mul", "Div", "Pow")},
     **{f"Reduce{name}": _reduce(name.lower()) for name in ("Mean", "Sum", "Max", "Min")},
-    **dict.fromkeys(("Expand", "Flatten", "Reshape", "Squeeze", "Unsqueeze"), describe.reshape),
+    **dict.fromkeys(("Flatten", "Reshape", "Squeeze", "Unsqueeze"), describe.reshape),
     **dict.fromkeys(("Cast", "CastLike", "Identity"), describe.cast),
     "AveragePool": _pool("mean"),
     "BatchNormalization": _batch_norm,
@@ -205,6 +217,7 @@ DESCRIBERS: dict[str, Describer] = {
     ),
     "Dropout": _dropout,
     "Elu": activation("elu", "alpha", alpha=1.0),
+    "FastGelu": lambda out, x: activation("gelu_tanh")(out, x),
     "Gather": _gather,
     "Gelu": lambda out, x, approximate="none": activation(
         "gelu_tanh" if approximate == "tanh" else "gelu"
@@ -220,19 +233,19 @@ DESCRIBERS: dict[str, Describer] = {
     "LeakyRelu": activation("leaky_relu", "alpha", slope=0.01),
     "LogSoftmax": _softmax(log=True),
     "MatMul": describe.matmul,
-    "Max": describe.arithmetic("maximum"),
     "MaxPool": _pool("max"),
-    "Min": describe.arithmetic("minimum"),
     "Pad": _pad,
     "PRelu": lambda out, x, slope: weighted("activation", x, {"function": "prelu"}, weight=slope),
+    "QuickGelu": _gated,
     "Resize": _resize,
     "RMSNormalization": _norm("rms"),
     "SimplifiedLayerNormalization": _norm("rms"),
     "Slice": _slice,
     "Softmax": _softmax(log=False),
     "Split": lambda out, x, *_, axis=0, **__: (
-        describe.split(out, x, axis=axis) if isinstance(out, tuple) else None
+        describe.split(out, x, axis=axis) if isinstance(out, tuple) else (Op("identity"), [x])
     ),
+    "Swish": lambda out, x, alpha=1.0: _gated(out, x, alpha),
     "Transpose": lambda out, x, perm=None: describe.transpose(x, perm or axes_of(x, None)[::-1]),
     "Upsample": _old_resize,
 }

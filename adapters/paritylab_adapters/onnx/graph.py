@@ -1,38 +1,70 @@
 """What can be known about an ONNX graph before it runs."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
+import numpy as np
+from onnx import NodeProto, helper, numpy_helper
 from onnx import external_data_helper as external
-from onnx import helper, numpy_helper
 
-from paritylab.core.arrays import is_float
+from paritylab.core.arrays import Array, is_float
 from paritylab.core.errors import ParityError
+from paritylab.ops.quantisation import Grid, Quantisation
+from paritylab_adapters.onnx.codes import Coding, transposed
 from paritylab_adapters.onnx.runtime import NodeRunner
 
 _SHAPE_ONLY = ("Shape", "Size")
+_KEEP_ONE_SCALE = ("Flatten", "Reshape", "Squeeze", "Unsqueeze")
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """The file's own nodes that run in place of one described node, and how they round."""
+
+    nodes: Sequence[Any]
+    quantisation: Quantisation | None = None
+    described: bool = True  # False if there is no float node, only the file's own
 
 
 class Graph:
     """Values are `constants`, or follow from the inputs' shapes alone, or are `varying`."""
 
     def __init__(self, model: Any) -> None:
-        graph = model.graph
+        self.model, graph = model, model.graph
         if not graph.output:
             raise ParityError("The ONNX model has no outputs. Check that the file is whole.")
         if external_tensors(model):
             raise ParityError("The ONNX model's external data is not loaded. Give its file's path.")
-        self.run = NodeRunner(model)
+        self._runner = NodeRunner(model)
         self.opset = max((s.version for s in model.opset_import if not s.domain), default=0)
-        self.constants = {each.name: numpy_helper.to_array(each) for each in graph.initializer}
+        self.constants = {each.name: _array(each) for each in graph.initializer}
         self.inputs = [value for value in graph.input if value.name not in self.constants]
         self.outputs = [value.name for value in graph.output]
+        self.grids: dict[str, Grid] = {}  # of the constants that were dequantised
+        self.dequantisers: dict[str, Any] = {}  # the nodes that did that
+        self.kernels: dict[str, Kernel] = {}  # by the float node's first output
+        nodes = _in_order(list(graph.node))
+        _check_wiring(nodes, {*self.constants, *(v.name for v in self.inputs)}, self.outputs)
+        self._index(nodes)
+
+    def replace_nodes(self, nodes: Sequence[Any]) -> None:
+        """Those that no output needs are dropped."""
+        needed, kept = set(self.outputs), []
+        for node in reversed(nodes):
+            if needed.intersection(node.output):
+                kept.append(node)
+                needed.update(reads(node))
+        self._index(kept[::-1])
+
+    def _index(self, nodes: Sequence[Any]) -> None:
         self.varying = {value.name for value in self.inputs}
         self.nodes: list[Any] = []
         self.readers: dict[str, list[Any]] = defaultdict(list)
-        for node in _in_order(list(graph.node)):
+        self.makers: dict[str, Any] = {}
+        for node in nodes:
             self._add(node)
 
     def _add(self, node: Any) -> None:
@@ -41,29 +73,107 @@ class Graph:
         if varies or self.is_lookup(node) or node.op_type.startswith("Random"):
             self.varying.update(filter(None, node.output))
         elif all(name in self.constants for name in needed):
-            self.constants |= self._folded(node, needed)
+            try:
+                self._fold(node)
+            except Exception as error:  # ONNX Runtime's errors have no base class of their own
+                raise ParityError(f"Cannot compute the ONNX node '{node.name}': {error}") from None
             return
         self.nodes.append(node)
+        self.makers |= dict.fromkeys(node.output, node)
         for name in needed:
             self.readers[name].append(node)
 
-    def _folded(self, node: Any, needed: list[str]) -> dict[str, Any]:
-        if node.op_type == "Constant" and node.attribute[0].name == "value":
-            return {node.output[0]: numpy_helper.to_array(node.attribute[0].t)}
-        try:
-            return self.run(node, {name: self.constants[name] for name in needed})
-        except Exception as error:  # ONNX Runtime's errors have no base class of their own
-            raise ParityError(f"ONNX Runtime cannot run the node '{node.name}': {error}") from None
+    def _fold(self, node: Any) -> None:
+        kind, result = node.op_type, node.output[0]
+        source = node.input[0] if node.input else ""
+        if kind == "Constant" and node.attribute[0].name == "value":
+            self.constants[result] = _array(node.attribute[0].t)
+        elif kind == "QuantizeLinear" and (coding := self.coding(node, 1)):
+            self.constants[result] = coding.quantise(self.constants[source])
+        elif kind == "DequantizeLinear" and (
+            coding := self.coding(node, 1, self.constants[source].dtype)
+        ):
+            self.dequantisers[self.dequantised(result, source, coding)] = node
+        else:
+            self.constants |= self.run(node, self.constants)
+        if grid := self.grids.get(source):
+            if kind == "Transpose":
+                order = attributes(node).get("perm") or range(self.constants[source].ndim)[::-1]
+                self.grids[result] = transposed(grid, tuple(order))
+            elif kind in ("Cast", "Identity") or (kind in _KEEP_ONE_SCALE and not grid.scale.shape):
+                self.grids[result] = grid
+
+    def run(self, node: Any, values: Mapping[str, Any]) -> dict[str, Any]:
+        """The node's results, by name. `values` must have all that it reads."""
+        result, given = node.output[0], {name: values[name] for name in reads(node)}
+        kernel = self.kernels.get(result)
+        if kernel and kernel.described:
+            return self._runner.together(kernel.nodes, given, self.constants, node.output)
+        return self._runner.alone(node, given)
+
+    def constant(self, name: str, array: Array, grid: Grid | None = None) -> str:
+        self.constants[name] = array
+        if grid:
+            self.grids[name] = grid
+        return name
+
+    def dequantised(self, name: str, codes: str, coding: Coding) -> str:
+        """A new constant of this name, with what the constant `codes` stands for."""
+        array = self.constants[codes]
+        return self.constant(name, coding.dequantise(array), coding.grid(array.ndim))
+
+    def coding(self, node: Any, at: int, dtype: Any = None, axis: int = 1) -> Coding | None:
+        """From the node's inputs: a scale at this place, then a zero point. None unless constant.
+
+        `dtype` is that of the codes, for when there is no zero point to tell it.
+        """
+        scale, zero = [*node.input[at : at + 2], "", ""][:2]
+        if scale not in self.constants or (zero and zero not in self.constants):
+            return None
+        given = attributes(node) if node.op_type.endswith("uantizeLinear") else {}
+        if node.op_type == "QuantizeLinear" and given.get("output_dtype"):
+            dtype = helper.tensor_dtype_to_np_dtype(given["output_dtype"])
+        return Coding.of(
+            self.constants[scale],
+            self.constants.get(zero),
+            np.uint8 if dtype is None else dtype,
+            given.get("axis", axis),
+            given.get("block_size", 0),
+        )
 
     def is_lookup(self, node: Any) -> bool:
         """An embedding is a layer even when its ids are constant, as positions are."""
         table = self.constants.get(node.input[0]) if node.op_type == "Gather" else None
-        ids = self.constants.get(node.input[1]) if table is not None else None
-        rows = table is not None and table.ndim == 2 and is_float(table.dtype)
-        return rows and not attributes(node).get("axis") and (ids is None or ids.ndim > 0)
+        if table is None or table.ndim != 2 or attributes(node).get("axis"):
+            return False
+        ids, holds_codes = self.constants.get(node.input[1]), table.dtype.name in ("int8", "uint8")
+        return (is_float(table.dtype) or holds_codes) and (ids is None or ids.ndim > 0)
 
     def varies(self, node: Any) -> bool:
         return not self.varying.isdisjoint(node.output)
+
+
+def _array(tensor: Any) -> Any:
+    try:
+        return numpy_helper.to_array(tensor)
+    except (KeyError, TypeError, ValueError) as error:
+        raise ParityError(
+            f"The ONNX tensor '{tensor.name}' is damaged ({error}). Export the model again."
+        ) from None
+
+
+def _check_wiring(nodes: Sequence[Any], given: set[str], outputs: Sequence[str]) -> None:
+    made = given.union(*(node.output for node in nodes))
+    for name in (*(name for node in nodes for name in reads(node)), *outputs):
+        if name not in made:
+            raise ParityError(
+                f"The ONNX graph uses '{name}', which nothing in it makes. Check that the file is whole."
+            )
+
+
+def changed(node: Any, **fields: Any) -> Any:
+    """A copy of the node with these fields set."""
+    return NodeProto(**{field.name: value for field, value in node.ListFields()} | fields)
 
 
 def attributes(node: Any) -> dict[str, Any]:

@@ -1,12 +1,16 @@
 """Run a whole model, or one node of it, in ONNX Runtime."""
 
 import os
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import onnx
 import onnxruntime as ort
-from onnx import helper
+from onnx import helper, numpy_helper
+
+from paritylab.core.errors import ParityError
 
 _SILENT = 4  # errors are raised as well, so logging them would say everything twice
 
@@ -15,6 +19,20 @@ def session(model: bytes | str, options: Any = None) -> Any:
     options = options or ort.SessionOptions()
     options.log_severity_level = _SILENT
     return ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def surviving_values(model: Any) -> set[str]:
+    """The values that are still computed once ONNX Runtime has fused what it can on this machine."""
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    with tempfile.TemporaryDirectory() as folder:
+        options.optimized_model_filepath = str(Path(folder, "optimised.onnx"))
+        try:
+            session(model.SerializeToString(), options)
+        except Exception as error:  # ONNX Runtime's errors have no base class of their own
+            raise ParityError(f"ONNX Runtime cannot load the model: {error}") from None
+        optimised = onnx.load(options.optimized_model_filepath)
+    return {name for node in optimised.graph.node for name in node.output}
 
 
 class NodeRunner:
@@ -28,7 +46,7 @@ class NodeRunner:
         }
         self._sessions: dict[tuple[Any, ...], Any] = {}
 
-    def __call__(self, node: Any, given: Mapping[str, Any]) -> dict[str, Any]:
+    def alone(self, node: Any, given: Mapping[str, Any]) -> dict[str, Any]:
         """`given` holds the node's inputs, and what its subgraphs read from outside."""
         # Under neutral names, nodes that differ only in their weights share one session.
         nested = any(attribute.HasField("g") for attribute in node.attribute)
@@ -50,6 +68,31 @@ class NodeRunner:
             graph = helper.make_graph([alone], "node", inputs, results)
             model = helper.make_model(graph, **self._header)
             self._sessions[key] = session(model.SerializeToString(), _one_of_many())
+        return dict(zip(outputs, self._sessions[key].run(None, feed)))
+
+    def together(
+        self,
+        nodes: Sequence[Any],
+        given: Mapping[str, Any],
+        constants: Mapping[str, Any],
+        outputs: Sequence[str],
+    ) -> dict[str, Any]:
+        """Run several nodes with constant weights and optimisations on, so that nodes fuse."""
+        made = {name for node in nodes for name in node.output}
+        read = dict.fromkeys(n for node in nodes for n in node.input if n and n not in made)
+        feed = {name: given[name] for name in read if name not in constants}
+        inputs = [_declared(*each) for each in feed.items()]
+        key = outputs[0], *(part.SerializeToString() for part in inputs)
+        if key not in self._sessions:
+            fixed = [numpy_helper.from_array(constants[n], n) for n in read if n not in feed]
+            graph = helper.make_graph(
+                nodes, "kernel", inputs, [onnx.ValueInfoProto(name=name) for name in outputs], fixed
+            )
+            options = _one_of_many()
+            options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_ALL
+            options.intra_op_num_threads = 1  # each layer has a session, as it holds its weights
+            model = helper.make_model(graph, **self._header)
+            self._sessions[key] = session(model.SerializeToString(), options)
         return dict(zip(outputs, self._sessions[key].run(None, feed)))
 
 

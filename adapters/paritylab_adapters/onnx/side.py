@@ -14,8 +14,10 @@ from paritylab.core.errors import ParityError, listing
 from paritylab.core.layouts import layout_name
 from paritylab.sides.base import Feed, InputSpec, Profile, Side
 from paritylab.tape import Tape, Tensors
+from paritylab_adapters.onnx.dequantising import dequantise
 from paritylab_adapters.onnx.graph import Graph
 from paritylab_adapters.onnx.runtime import session
+from paritylab_adapters.onnx.spelling import spell_out
 from paritylab_adapters.onnx.steps import Run, Step, plan
 
 TENSORS = Tensors()
@@ -29,7 +31,10 @@ class OnnxSide(Side):
 
     @cached_property
     def graph(self) -> Graph:
-        return Graph(self.model)
+        graph = Graph(self.model)
+        spell_out(graph)
+        dequantise(graph)
+        return graph
 
     @cached_property
     def steps(self) -> list[Step]:
@@ -51,6 +56,16 @@ class OnnxSide(Side):
         inputs = {name: tape.input(name, array) for name, array in self._inputs(feed).items()}
         tape.outputs(Run(self.graph, self.steps, tape)(inputs))
 
+    def tensor_names(self, feed: Feed) -> dict[str, str]:
+        """For each value of a trace that the file has too, its name there."""
+        tape = Tape(TENSORS, lambda key, array: None)
+        run = Run(self.graph, self.steps, tape)
+        run({name: tape.input(name, array) for name, array in self._inputs(feed).items()})
+        own = {name for node in self.model.graph.node for name in (*node.input, *node.output)}
+        quantisers = (n for n in self.model.graph.node if n.op_type == "DequantizeLinear")
+        own -= {node.input[0] for node in quantisers}  # there they hold codes
+        return {key: name for name, key in reversed(run.keys.items()) if key and name in own}
+
     def run_unobserved(self, feed: Feed, tape: Tape) -> None:
         """The untouched model, with ONNX Runtime's optimisations on."""
         try:
@@ -68,6 +83,8 @@ class OnnxSide(Side):
             )
         shape = tuple(max(axis.dim_value, 0) or None for axis in declared.shape.dim)
         readers = self.graph.readers[value.name]
+        while len(readers) == 1 and readers[0].op_type == "Identity":  # which may be a quantiser
+            readers = self.graph.readers[readers[0].output[0]]
         tables = (self.graph.constants[n.input[0]] for n in readers if self.graph.is_lookup(n))
         convolves = any(node.op_type == "Conv" for node in self.graph.nodes)
         channels_last = any(node.op_type == "Transpose" for node in readers)

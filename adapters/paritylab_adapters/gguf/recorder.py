@@ -1,0 +1,135 @@
+"""Show one evaluation of llama.cpp's graph to a tape, with a batch axis before each tensor's own.
+
+A node may take several neutral calls, such as a scale, a mask and a softmax. The last is its
+`kernel`, whose result is llama.cpp's own. The others, and all views, are computed in NumPy.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from paritylab.core.arrays import Array, Shape
+from paritylab.graph import Op
+from paritylab.ops import evaluate
+from paritylab.tape import Tape
+from paritylab_adapters.gguf.nodes import VIEWS, Node
+from paritylab_adapters.gguf.process import Worker
+
+
+@dataclass(frozen=True)
+class Value:
+    array: Array  # as the tape returned it
+    stale: bool = False  # it was replaced, and llama.cpp's memory does not hold the replacement
+
+    @property
+    def shape(self) -> Shape:
+        """Without the batch."""
+        return self.array.shape[1:]
+
+
+class Recorder:
+    def __init__(self, worker: Worker, tape: Tape, rows: int) -> None:
+        self.worker, self.tape, self.rows = worker, tape, rows
+        self.values: dict[Node, Value] = {}
+
+    def read(self, node: Node, rank: int | None = None) -> Value:
+        """A node's value, with as many axes after the batch as `rank`, if that is given."""
+        if node not in self.values:
+            self.values[node] = self._view(node) if node.op in VIEWS else self._input(node)
+        value = self.values[node]
+        return self.reshape(value, _four(value.shape)[-rank:]) if rank else value
+
+    def compute(self, name: str, op: Op, *inputs: Value) -> Value:
+        """A call that llama.cpp has no node for."""
+        result = evaluate(op, [value.array for value in inputs], np.float32)[0].copy()
+        shown = self.tape.call(name, lambda: op, [value.array for value in inputs], result)
+        return Value(shown, shown is not result or any(value.stale for value in inputs))
+
+    def constant(self, name: str, array: Array) -> Value:
+        return self.compute(name, Op("table", {}, {"fixed0": array}))
+
+    def reshape(self, value: Value, shape: Sequence[int]) -> Value:
+        if value.shape == tuple(shape):
+            return value
+        return self.compute("reshape", Op("reshape", {"shape": (self.rows, *shape)}), value)
+
+    def transpose(self, value: Value, *order: int) -> Value:
+        """`order` does not count the batch."""
+        if list(order) == sorted(order):
+            return value
+        return self.compute("transpose", Op("transpose", {"order": _after_batch(order)}), value)
+
+    def kernel(
+        self,
+        node: Node,
+        name: str,
+        describe: Op | Callable[[], Op],
+        inputs: Sequence[Value],
+        shape: Shape | None = None,
+        order: Sequence[int] | None = None,
+        width: int | None = None,
+    ) -> Value:
+        """Evaluate a node in llama.cpp, which goes on with whatever the tape returns.
+
+        The op's result is the node's first `width` columns, in `shape`, and then transposed by
+        `order`. By default it has as many axes as the first input.
+        """
+        described = describe if callable(describe) else partial(Op.with_settings, describe)
+        real = self.worker.ask("value", node.index)[..., :width]
+        shape = shape or real.shape[-max(len(node.sizes), *(len(x.shape) for x in inputs[:1])) :]
+        axes = _after_batch(order or range(len(shape)))
+        arrays, stale = [value.array for value in inputs], any(value.stale for value in inputs)
+        result = real.reshape(self.rows, *shape).transpose(axes)
+        if stale:
+            result = evaluate(described(), arrays, np.float32)[0].astype(real.dtype)
+        result = np.array(result, order="C")
+        shown = self.tape.call(name, described, arrays, result)
+        if stale or shown is not result:
+            self.worker.ask("replace", shown.transpose(np.argsort(axes)).reshape(real.shape))
+        return Value(shown)
+
+    def _input(self, node: Node) -> Value:
+        assert node.given is not None, node.name
+        rows = np.broadcast_to(node.given.reshape(node.sizes), (self.rows, *node.sizes))
+        return self.constant("input_table", rows)
+
+    def _view(self, node: Node) -> Value:
+        source = node.sources[0]
+        if node.op == "RESHAPE":
+            return self.reshape(self.read(source), node.sizes)
+        if node.op == "VIEW":
+            return self.reshape(self._part(node), node.sizes)
+        # ggml says where each axis goes, counting from the last.
+        places = node.unpack("4i") if node.op == "PERMUTE" else (1, 0, 2, 3)
+        order = [3 - places.index(3 - axis) for axis in range(4)]
+        kept = next((a for a in (0, 1) if order[a] != a or node.shape[a] > 1), 2)
+        return self.transpose(self.read(source, 4 - kept), *(a - kept for a in order[kept:]))
+
+    def _part(self, node: Node) -> Value:
+        """The elements of its source that a view holds, in the view's order."""
+        whole, addresses = self.read(node.sources[0]), node.sources[0].addresses().ravel()
+        ascending = addresses.argsort()
+        positions = ascending[addresses.searchsorted(node.addresses().ravel(), sorter=ascending)]
+        box = [
+            (int(at.min()), int(at.max()) + 1, 1) for at in np.unravel_index(positions, whole.shape)
+        ]
+        boxed = np.arange(addresses.size).reshape(whole.shape)[tuple(slice(*b) for b in box)]
+        if not np.array_equal(boxed.ravel(), positions):
+            taking = Op("index", {"index": (_ALL, "positions")}, {"fixed1": positions})
+            return self.compute("view", taking, self.reshape(whole, (addresses.size,)))
+        if boxed.size == addresses.size:
+            return whole
+        return self.compute("view", Op("slice", {"index": (_ALL, *box)}), whole)
+
+
+_ALL = (None, None, None)
+
+
+def _four(shape: Shape) -> Shape:
+    return (1, 1, 1, 1, *shape)[-4:]
+
+
+def _after_batch(order: Sequence[int]) -> tuple[int, ...]:
+    return (0, *(axis + 1 for axis in order))

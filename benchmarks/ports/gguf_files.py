@@ -95,9 +95,9 @@ def _tensors(model: Any, architecture: str) -> Iterator[tuple[str, np.ndarray]]:
         for part, weight in {"gate": gate, "up": up, "down": down}.items():
             weights[f"{name.replace('gate_up', part)}.weight"] = weight
     for name, weight in weights.items():
-        if architecture == "llama" and name.endswith(("q_proj.weight", "k_proj.weight")):
+        if architecture == "llama" and (".q_proj." in name or ".k_proj." in name):
             # llama.cpp rotates neighbouring features, and transformers each head's halves.
-            halves = weight.reshape(-1, 2, config.head_dim // 2, weight.shape[1])
+            halves = weight.reshape(-1, 2, config.head_dim // 2, *weight.shape[1:])
             weight = halves.swapaxes(1, 2).reshape(weight.shape)
         if architecture.startswith("gemma") and name.endswith("norm.weight"):
             weight = weight + 1

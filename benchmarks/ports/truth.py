@@ -2,13 +2,15 @@
 
 The reference's own distance from its float64 copy is what float32 rounding does to this model on
 this input. A correct port is about that far from the copy too, and a wrong one is much further.
+An output can hide a fault, as a top-k hides the scale of its scores. So a port is also wrong if a
+norm's epsilon is at least twice or at most half that of the reference's module of the same name.
 """
 
 import copy
 import json
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -16,6 +18,7 @@ from benchmarks.ports.cache import cached, fingerprint, source_of
 from benchmarks.ports.pair import Built, Pair
 
 _CORRECT, _WRONG = 4, 40  # in multiples of the reference's own rounding; between them is unclear
+_EPSILON = ("eps", "variance_epsilon")
 _FLOAT32_STEP, _BFLOAT16_STEP = 2.0**-23, 2.0**-7
 
 
@@ -42,7 +45,7 @@ def truth_of(pair: Pair, built: Built | None = None) -> Truth:
         pair,
         str(getattr(reference, "config", "")),
         fingerprint(reference),
-        source_of(measure, built.run_port),
+        source_of(measure, _epsilons_differ, built.run_port),
         _CORRECT,
         _WRONG,
     )
@@ -58,9 +61,23 @@ def measure(built: Built) -> Truth:
     exact = built.run_reference(doubled)
     rounding = max(_distance(built.run_reference(reference), exact), _FLOAT32_STEP)
     distance = _distance(built.run_port(), exact)
+    if _epsilons_differ(reference, built.arguments["b"]):
+        return Truth("wrong", distance, rounding)
     if distance <= _CORRECT * rounding < 1e-2:
         return Truth("correct", distance, rounding)
     return Truth("wrong" if distance >= _WRONG * rounding else "unclear", distance, rounding)
+
+
+def _epsilons_differ(reference: Any, port: Any) -> bool:
+    """Only torch's and MLX's modules have names in common with the reference's."""
+
+    def epsilons(model: Any) -> dict[str, float]:
+        modules = model.named_modules() if hasattr(model, "named_modules") else ()
+        found = ((name, getattr(each, key, None)) for name, each in modules for key in _EPSILON)
+        return {name: eps for name, eps in found if isinstance(eps, float)}
+
+    ours, theirs = epsilons(reference), epsilons(port)
+    return any(not 0.5 < theirs[name] / ours[name] < 2 for name in ours.keys() & theirs.keys())
 
 
 def _distance(outputs: list[np.ndarray], exact: list[np.ndarray]) -> float:

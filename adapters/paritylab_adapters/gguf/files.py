@@ -11,6 +11,7 @@ import numpy as np
 from paritylab.core.arrays import Array
 from paritylab.core.errors import ParityError, first_line
 from paritylab.ops.quantisation import Grid, Quantisation, Quantiser
+from paritylab_adapters.gguf.permutation import PERMUTED, in_halves
 
 _FLOATS = {"F32": np.float32, "F16": np.float16, "BF16": ml_dtypes.bfloat16}
 _IQ4 = (-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113)
@@ -38,8 +39,11 @@ _PACKED = {
 
 
 class Weight:
-    def __init__(self, tensor: Any) -> None:
-        self._tensor, self.type = tensor, str(tensor.tensor_type.name)
+    """With `permuted_head`, its rows are given in the order that they had before the conversion."""
+
+    def __init__(self, tensor: Any, permuted_head: int) -> None:
+        self._tensor, self.permuted_head = tensor, permuted_head
+        self.type = str(tensor.tensor_type.name)
         self.shape = tuple(map(int, tensor.shape[::-1]))
         self._block, self._bytes = gguf.GGML_QUANT_SIZES[tensor.tensor_type]
 
@@ -51,7 +55,7 @@ class Weight:
     def values(self) -> Array:
         """Dequantised to float32, or else in the float type that the file has."""
         if self.type in _FLOATS:
-            return np.asarray(self._tensor.data).view(_FLOATS[self.type]).reshape(self.shape)
+            return self._data().view(_FLOATS[self.type]).reshape(self.shape)
         return self._dequantised(self._blocks())
 
     def grid(self) -> Grid | None:
@@ -85,8 +89,11 @@ class Weight:
         arithmetic = "float16" if self.type.endswith("_1") else "float32"
         return Quantisation(inputs=[[quantiser, None]], arithmetic=arithmetic, kernel="MUL_MAT")
 
+    def _data(self) -> Array:
+        return np.asarray(self._tensor.data)[in_halves(self.shape[0], self.permuted_head)]
+
     def _blocks(self) -> Array:
-        return np.asarray(self._tensor.data).reshape(-1, self._bytes)
+        return self._data().reshape(-1, self._bytes)
 
     def _dequantised(self, blocks: Array) -> Array:
         with np.errstate(all="ignore"):  # a damaged scale may be infinite
@@ -99,7 +106,6 @@ class GgufFile:
             readers = [gguf.GGUFReader(part) for part in _parts(path)]
         except (OSError, ValueError, IndexError, KeyError) as error:
             raise ParityError(f"Cannot read {path} as a GGUF file: {first_line(error)}") from None
-        self.weights = {t.name: Weight(t) for reader in readers for t in reader.tensors}
         architecture = readers[0].fields["general.architecture"].contents()
         # The model's own metadata, under keys such as "attention.causal".
         self.settings: dict[str, Any] = {
@@ -107,6 +113,18 @@ class GgufFile:
             for key, field in readers[0].fields.items()
             if key.startswith(f"{architecture}.")
         }
+        head = self._rotated_head() if architecture in PERMUTED else 0
+        self.weights = {
+            tensor.name: Weight(tensor, head if re.search(r"\.attn_[qk]\.", tensor.name) else 0)
+            for reader in readers
+            for tensor in reader.tensors
+        }
+
+    def _rotated_head(self) -> int:
+        """The width of a head, or 0 unless RoPE rotates all of it."""
+        heads = np.max(self.settings["attention.head_count"])  # it may be a list, by block
+        head = self.settings.get("attention.key_length", self.settings["embedding_length"] // heads)
+        return int(head) if self.settings.get("rope.dimension_count", head) == head else 0
 
 
 def _parts(path: Path) -> list[Path]:

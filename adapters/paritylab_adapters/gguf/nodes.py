@@ -45,6 +45,10 @@ class Node:
         """The shape without its leading ones, but with at least two axes."""
         return self.shape[next((axis for axis in (0, 1) if self.shape[axis] > 1), 2) :]
 
+    def broadcasts_to(self, other: "Node") -> bool:
+        """As in NumPy. ggml also repeats an operand whose sizes divide the other's."""
+        return all(size in (1, whole) for size, whole in zip(self.shape, other.shape))
+
     def unpack(self, layout: str) -> tuple[Any, ...]:
         """The op's first parameters, in the notation of `struct`."""
         return struct.unpack_from(layout, self.parameters)

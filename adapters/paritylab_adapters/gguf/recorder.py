@@ -4,9 +4,8 @@ A node may take several neutral calls, such as a scale, a mask and a softmax. Th
 `kernel`, whose result is llama.cpp's own. The others, and all views, are computed in NumPy.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -14,14 +13,20 @@ from paritylab.core.arrays import Array, Shape
 from paritylab.graph import Op
 from paritylab.ops import evaluate
 from paritylab.tape import Tape
+from paritylab_adapters.gguf.files import Weight
 from paritylab_adapters.gguf.nodes import VIEWS, Node
+from paritylab_adapters.gguf.permutation import in_halves
 from paritylab_adapters.gguf.process import Worker
+from paritylab_adapters.gguf.steps import Step
+
+ALL = (None, None, None)  # a whole axis, in a slice
 
 
 @dataclass(frozen=True)
 class Value:
     array: Array  # as the tape returned it
     stale: bool = False  # it was replaced, and llama.cpp's memory does not hold the replacement
+    head: int = 0  # of queries or keys: llama.cpp's memory interleaves each head of this width
 
     @property
     def shape(self) -> Shape:
@@ -29,10 +34,16 @@ class Value:
         return self.array.shape[1:]
 
 
+@dataclass
 class Recorder:
-    def __init__(self, worker: Worker, tape: Tape, rows: int) -> None:
-        self.worker, self.tape, self.rows = worker, tape, rows
-        self.values: dict[Node, Value] = {}
+    worker: Worker
+    tape: Tape
+    weights: Mapping[str, Weight]
+    rows: int
+    past: int  # positions in the cache
+    positions: int  # new ones
+    values: dict[Node, Value] = field(default_factory=dict)
+    written: dict[Node, Node] = field(default_factory=dict)  # what this run put in each cache
 
     def read(self, node: Node, rank: int | None = None) -> Value:
         """A node's value, with as many axes after the batch as `rank`, if that is given."""
@@ -45,10 +56,8 @@ class Recorder:
         """A call that llama.cpp has no node for."""
         result = evaluate(op, [value.array for value in inputs], np.float32)[0].copy()
         shown = self.tape.call(name, lambda: op, [value.array for value in inputs], result)
-        return Value(shown, shown is not result or any(value.stale for value in inputs))
-
-    def constant(self, name: str, array: Array) -> Value:
-        return self.compute(name, Op("table", {}, {"fixed0": array}))
+        stale = shown is not result or any(value.stale for value in inputs)
+        return Value(shown, stale, inputs[0].head if inputs else 0)
 
     def reshape(self, value: Value, shape: Sequence[int]) -> Value:
         if value.shape == tuple(shape):
@@ -63,37 +72,45 @@ class Recorder:
 
     def kernel(
         self,
-        node: Node,
+        step: Step,
         name: str,
         describe: Op | Callable[[], Op],
         inputs: Sequence[Value],
         shape: Shape | None = None,
         order: Sequence[int] | None = None,
         width: int | None = None,
+        head: int = 0,
     ) -> Value:
-        """Evaluate a node in llama.cpp, which goes on with whatever the tape returns.
+        """Evaluate a step in llama.cpp, which goes on with whatever the tape returns.
 
         The op's result is the node's first `width` columns, in `shape`, and then transposed by
-        `order`. By default it has as many axes as the first input.
+        `order`. By default it has as many axes as the first input. `head` is as in a `Value`.
         """
-        described = describe if callable(describe) else partial(Op.with_settings, describe)
-        real = self.worker.ask("value", node.index)[..., :width]
-        shape = shape or real.shape[-max(len(node.sizes), *(len(x.shape) for x in inputs[:1])) :]
-        axes = _after_batch(order or range(len(shape)))
+        described = describe if callable(describe) else lambda: describe
+        real = self.worker.ask("value", step.last.index)[..., :width]
+        rank = max(len(step.last.sizes), *(len(x.shape) for x in inputs[:1]), 2)
+        shape = shape or real.shape[-rank:]
+        axes, columns = _after_batch(order or range(len(shape))), in_halves(real.shape[-1], head)
         arrays, stale = [value.array for value in inputs], any(value.stale for value in inputs)
-        result = real.reshape(self.rows, *shape).transpose(axes)
         if stale:
-            result = evaluate(described(), arrays, np.float32)[0].astype(real.dtype)
-        result = np.array(result, order="C")
+            result = evaluate(described(), arrays, np.float32)[0]
+        else:
+            result = real[..., columns].reshape(self.rows, *shape).transpose(axes)
+        result = np.array(result, real.dtype, order="C")
         shown = self.tape.call(name, described, arrays, result)
         if stale or shown is not result:
-            self.worker.ask("replace", shown.transpose(np.argsort(axes)).reshape(real.shape))
-        return Value(shown)
+            real[..., columns] = shown.transpose(np.argsort(axes)).reshape(real.shape)
+            self.worker.ask("replace", real)
+        return Value(shown, head=head)
+
+    def elementwise(self, step: Step, name: str, op: Op, x: Value, *others: Value) -> Value:
+        """A kernel whose result has the shape of x, which for scores is less than the node's."""
+        return self.kernel(step, name, op, [x, *others], x.shape, width=x.shape[-1], head=x.head)
 
     def _input(self, node: Node) -> Value:
         assert node.given is not None, node.name
         rows = np.broadcast_to(node.given.reshape(node.sizes), (self.rows, *node.sizes))
-        return self.constant("input_table", rows)
+        return self.compute("table", Op("table", {}, {"fixed0": rows}))
 
     def _view(self, node: Node) -> Value:
         source = node.sources[0]
@@ -117,14 +134,11 @@ class Recorder:
         ]
         boxed = np.arange(addresses.size).reshape(whole.shape)[tuple(slice(*b) for b in box)]
         if not np.array_equal(boxed.ravel(), positions):
-            taking = Op("index", {"index": (_ALL, "positions")}, {"fixed1": positions})
+            taking = Op("index", {"index": (ALL, "positions")}, {"fixed1": positions})
             return self.compute("view", taking, self.reshape(whole, (addresses.size,)))
         if boxed.size == addresses.size:
             return whole
-        return self.compute("view", Op("slice", {"index": (_ALL, *box)}), whole)
-
-
-_ALL = (None, None, None)
+        return self.compute("view", Op("slice", {"index": (ALL, *box)}), whole)
 
 
 def _four(shape: Shape) -> Shape:

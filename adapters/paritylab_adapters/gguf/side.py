@@ -15,7 +15,7 @@ from paritylab.core.errors import ParityError
 from paritylab.sides.base import Feed, InputSpec, Profile, Side
 from paritylab.tape import Tape, Tensors
 from paritylab_adapters.configs import ranges_in
-from paritylab_adapters.gguf.describe import Describer
+from paritylab_adapters.gguf.describe import record
 from paritylab_adapters.gguf.files import GgufFile
 from paritylab_adapters.gguf.nodes import Node
 from paritylab_adapters.gguf.process import Worker
@@ -72,15 +72,16 @@ class GgufSide(Side):
         if mask is not None:
             tape.input("attention_mask", np.array(mask))
         steps = self._plan(ids, cache)
-        recorder = Recorder(self.worker, tape, len(ids))
+        recorder = Recorder(
+            self.worker, tape, self.file.weights, len(ids), cache.positions, ids.shape[1]
+        )
         recorder.values[_tokens_of(steps)] = latest = Value(ids)
-        describer = Describer(recorder, self.file.weights, cache.positions)
         with self._evaluating(ids, cache):
             for block, inside in _by_block(steps):
                 if block:
                     tape.enter(block, "Block", latest.array)
                 for step in inside:
-                    latest = _record(step, describer) or latest
+                    latest = _in_layer(recorder, step) or latest
                 if block:
                     tape.leave(latest.array)
             self._conclude(latest.array, cache, tape)
@@ -148,15 +149,14 @@ def _by_block(steps: Sequence[Step]) -> Iterator[tuple[str, Iterator[Step]]]:
     return groupby(steps, block_of)
 
 
-def _record(step: Step, describer: Describer) -> Value | None:
+def _in_layer(recorder: Recorder, step: Step) -> Value | None:
     if not step.layer:
-        return describer.record(step)
-    recorder = describer.recorder
+        return record(recorder, step)
     inputs = [recorder.read(n).array for n in step.first.sources if not (n.is_weight or n.is_cache)]
     # A model whose head is tied to its embedding has no tensor for it.
     tied = step.layer == "token_embd" and step.first.op == "MUL_MAT"
     recorder.tape.enter("output" if tied else step.layer, step.first.op, inputs)
-    value = describer.record(step)
+    value = record(recorder, step)
     recorder.tape.leave(value and value.array)
     return value
 

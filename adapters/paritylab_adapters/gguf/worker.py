@@ -83,9 +83,12 @@ class Model:
         """Each row is evaluated on its own, and they advance together."""
         self._rows = [_Evaluation(self, row, past, state) for row, state in zip(tokens, states)]
 
-    def value(self, index: int) -> Array:
-        """Evaluate as far as this node, which lies after the last one asked for."""
-        self._current = [self.view(row.advance(index)) for row in self._rows]
+    def value(self, index: int, source: int | None = None) -> Array:
+        """Evaluate as far as this node, and give its values or those of one of its sources."""
+        addresses = [row.advance(index) for row in self._rows]
+        if source is not None:
+            addresses = [llama.Tensor.from_address(address).src[source] for address in addresses]
+        self._current = list(map(self.view, addresses))
         return np.stack(self._current)
 
     def replace(self, values: Array) -> None:
@@ -152,6 +155,7 @@ class _Evaluation:
         self._targets: queue.SimpleQueue[int] = queue.SimpleQueue()
         self._reached: queue.SimpleQueue[int | None] = queue.SimpleQueue()
         self._index, self._state = -1, b""
+        self._address: int | None = None
         self._failure: Exception | None = None
         self._thread = threading.Thread(
             target=self._run, args=(model, tokens, past, state), daemon=True
@@ -159,10 +163,12 @@ class _Evaluation:
         self._thread.start()
 
     def advance(self, index: int) -> int:
-        self._targets.put(index)
-        if (address := self._reached.get()) is None:
+        if index != self._index:
+            self._targets.put(index)
+            self._address = self._reached.get()
+        if self._address is None:
             raise self._failure or RuntimeError(f"The graph ended before its node {index}.")
-        return address
+        return self._address
 
     def finish(self, target: int) -> bytes:
         self._targets.put(target)

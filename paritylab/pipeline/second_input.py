@@ -6,12 +6,14 @@ from operator import methodcaller
 
 from paritylab.align.views import views
 from paritylab.core.arrays import Array
-from paritylab.core.errors import RunError
+from paritylab.core.errors import RunError, first_line
 from paritylab.core.gaps import measure
 from paritylab.inputs.carry import candidates
 from paritylab.inputs.feeds import describe, other_sizes
 from paritylab.isolate.links import Isolation, oriented
 from paritylab.pipeline.recording import Recording
+from paritylab.report.findings import Finding
+from paritylab.report.model import Report
 from paritylab.sides.base import Feed
 from paritylab.sides.hosts import Host
 
@@ -21,8 +23,17 @@ _MARGIN = 3  # over the first input's error; past it, the layers are compared on
 @dataclass(frozen=True)
 class SecondInput:
     feed: Feed  # A's
-    outputs_agree: bool = False
+    differs: bool = False  # in its outputs, by more than the first input did
     failure: str = ""  # why B cannot run it, though A can
+    declared: bool = False  # B's own declaration of its input allows this size
+
+    def noted_in(self, report: Report) -> Report:
+        if not self.failure:
+            return replace(report, input=f"{report.input}; also tried {describe(self.feed)}")
+        if self.declared:
+            return replace(report, reasons=(*report.reasons, self.failure))
+        note = Finding("", "", "not-seen", True, explanation=self.failure)
+        return replace(report, notes=(*report.notes, note))
 
 
 def try_second_input(recording: Recording, isolation: Isolation, seed: int) -> SecondInput | None:
@@ -37,12 +48,13 @@ def try_second_input(recording: Recording, isolation: Isolation, seed: int) -> S
         for candidate in candidates(feed, a.profile, b.profile):
             try:
                 pair = oriented(isolation.plan, outputs, _outputs(b, candidate))
-                return SecondInput(feed, _agree(isolation, *pair))
+                return SecondInput(feed, differs=not _agree(isolation, *pair))
             except RunError as error:
                 errors.append(error)
-        reason = str(errors[0].__cause__ or errors[0]).strip().partition("\n")[0]
+        reason = first_line(errors[0].__cause__ or errors[0])
+        text = f"A also runs on {describe(feed)}, and B does not: {reason}"
         return SecondInput(
-            feed, failure=f"A also runs on {describe(feed)}, and B does not: {reason}"
+            feed, failure=text, declared=any(each.shape for each in b.profile.inputs)
         )
     return None
 

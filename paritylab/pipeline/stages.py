@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from paritylab.align.last_position import returns_only_last
-from paritylab.inputs.feeds import describe
 from paritylab.inputs.front_ends import with_front_ends
 from paritylab.inputs.options import Options
 from paritylab.inputs.reach import unreached
@@ -28,22 +27,30 @@ from paritylab.report.model import Report
 from paritylab.sides.hosts import Host, Run
 
 Progress = Callable[[str], object]
+Sequel = Callable[[Report, Outcome, Recording], Report]
 
 
-def judge(recording: Recording, options: Options, progress: Progress = str) -> Report:
+def judge(
+    recording: Recording,
+    options: Options,
+    progress: Progress = str,
+    sequel: Sequel = lambda report, *_: report,
+) -> Report:
+    """`sequel` may add to the report while the sides can still be run."""
     a, b = recording.a, recording.b
     outcome = examine(recording, options, progress)
-    if options.only or options.in_turn or outcome.isolation.untrusted:
-        return with_front_ends(conclude(outcome, recording, options), recording.input)
-    faults, notes = compiled_findings(a, b, outcome.isolation)
-    outcome.notes.extend(notes)
-    if not (outcome.faults or outcome.undone or options.tolerances):
-        faults += idle_weight_faults(a, b)
-    report = with_front_ends(conclude(outcome, recording, options, faults), recording.input)
-    if report.verdict == "match" and chooses_input(a.host, b.host, options):
-        progress("Trying another size")
-        return _on_second_input(report, recording, outcome.isolation, options, progress)
-    return report
+    unpaired = _faults_of_whole_sides(outcome, a, b, options)
+    report = with_front_ends(conclude(outcome, recording, options, unpaired), recording.input)
+    if report.verdict != "match" or options.only or not chooses_input(a.host, b.host, options):
+        return sequel(report, outcome, recording)
+    progress("Trying another size")
+    second = try_second_input(recording, outcome.isolation, options.setup.seed)
+    if second and second.differs:
+        options = replace(options, inputs=second.feed)
+        other = judge(record_both(a.host, b.host, options), options, progress, sequel)
+        if other.verdict != "match":
+            return replace(other, input=f"{other.input}, after a match on {report.input}")
+    return sequel(second.noted_in(report) if second else report, outcome, recording)
 
 
 def examine(
@@ -112,25 +119,11 @@ def _repeatable_runs(recording: Recording, options: Options) -> list[Run]:
     return [run for run, is_cut in runs if run.host.profile.live and not is_cut]
 
 
-def _on_second_input(
-    report: Report, recording: Recording, isolation: Isolation, options: Options, progress: Progress
-) -> Report:
-    """The report for another size if that tells more, or else this one with a word on it."""
-    second = try_second_input(recording, isolation, options.setup.seed)
-    a, b = recording.a.host, recording.b.host
-    if second is None:
-        return report
-    if second.failure and any(
-        spec.shape for spec in b.profile.inputs
-    ):  # it declared those axes free
-        return replace(report, reasons=(second.failure,))
-    if second.failure:
-        note = Finding("", "", "not-seen", True, explanation=second.failure)
-        return replace(report, notes=(*report.notes, note))
-    size = describe(second.feed)
-    if not second.outputs_agree:
-        options = replace(options, inputs=second.feed)
-        other = judge(record_both(a, b, options), options, progress)
-        if other.verdict != "match":
-            return replace(other, input=f"{size}, after a match on {report.input}")
-    return replace(report, input=f"{report.input}; also tried {size}")
+def _faults_of_whole_sides(outcome: Outcome, a: Run, b: Run, options: Options) -> list[Finding]:
+    """Those that belong to no pair: in compiled code, or in weights that the input did not reach."""
+    if options.only or options.in_turn or outcome.isolation.untrusted:
+        return []
+    faults, notes = compiled_findings(a, b, outcome.isolation)
+    outcome.notes.extend(notes)
+    excused = outcome.faults or outcome.undone or options.tolerances
+    return faults if excused else [*faults, *idle_weight_faults(a, b)]

@@ -14,7 +14,7 @@ from shared_models.rewritten import Written, compare, noise
 
 def counting():
     calls = iter(range(1, 100))
-    return lambda m, x: m.second(m.first(x) + next(calls))
+    return lambda m, x: m.second(m.first(x).tanh() + next(calls))
 
 
 def test_state_that_cannot_be_restored_is_no_fault_of_the_port():

@@ -1,10 +1,12 @@
 """How to write a fix in Keras. Steps are joined by ", then "; `...` keeps the other arguments."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 from paritylab.core.errors import number
 from paritylab.graph import Op
+from paritylab.ops.spatial import same_padding
 from paritylab_adapters.fixing import (
     SLIDING,
     Writer,
@@ -26,7 +28,16 @@ _ACTIVATIONS = {
     "gelu_tanh": "Activation(lambda x: keras.activations.gelu(x, approximate=True))",
     "gelu_quick": "Activation(lambda x: x * keras.ops.sigmoid(1.702 * x))",
     "hard_swish": 'Activation("hard_silu")',
+    "neg": "Activation(keras.ops.negative)",
+    **{
+        name: f"Activation(keras.ops.{name})"
+        for name in ("abs", "cos", "erf", "exp", "log", "rsqrt", "sin", "sqrt", "square")
+    },
 }
+
+# The functions that a recurrent layer can be given by their names here.
+_BY_NAME = {"elu", "gelu", "hard_sigmoid", "hard_swish", "leaky_relu", "linear", "mish", "relu"}
+_BY_NAME |= {"relu6", "selu", "sigmoid", "silu", "softplus", "softsign", "tanh"}
 
 
 def fix(cause: str, wanted: Op, found: Op) -> str | None:
@@ -56,10 +67,11 @@ def _sliding(wanted: Op, found: Op) -> str | None:
     arguments = "".join(f"{names[name]}={short(settings[name])}, " for name in changed)
     layer = f"{_class(wanted)}(..., {arguments}padding={{}})"
     valid, last = layer.format('"valid"'), found.settings.get("channels_last", True)
+    strided, dilated = (max(settings[name]) > 1 for name in ("stride", "dilation"))
+    if dilated and (strided or wanted.kind == "pool"):
+        return None  # no Keras layer takes these
     if wanted.kind == "conv_transpose":
         return _cropped(valid, pairs, last)
-    if wanted.kind == "pool" and "dilation" in changed:
-        return None
     mode = settings.get("pad_mode", "constant")
     value = settings.get("pad_value", None if wanted.kind == "pool" else 0.0)
     if settings.get("ceil"):  # a last, partial window needs up to a stride less one more
@@ -71,7 +83,10 @@ def _sliding(wanted: Op, found: Op) -> str | None:
         return f"{_edges('ZeroPadding', pairs, last)}, then {valid}"
     widths = [(0, 0), *pairs, (0, 0)] if last else [(0, 0), (0, 0), *pairs]
     if mode == "constant" and value is None and settings["function"] == "mean":
-        if settings.get("same") or set(settings["stride"]) == {1}:
+        centred = same_padding(
+            wanted.window, wanted.window, settings["stride"], settings["dilation"]
+        )
+        if settings.get("same") or (not strided and tuple(pairs) == tuple(centred)):
             return layer.format('"same"')
         return f"{_edges('ZeroPadding', pairs, last)}, then {valid}, divided by the same two layers applied to ones"
     padding = _pad(widths, mode, value)
@@ -90,14 +105,22 @@ def _cropped(layer: str, pairs: Sequence[tuple[int, ...]], channels_last: bool) 
     extra = [max(-after, 0) for _, after in pairs]
     layer = layer[:-1] + f", output_padding={short(extra) if any(extra) else None})"
     cuts = [(before, max(after, 0)) for before, after in pairs]
-    return (
-        f"{layer}, then {_edges('Cropping', cuts, channels_last)}" if any(map(any, cuts)) else layer
-    )
+    if not any(map(any, cuts)):
+        return layer
+    if len(cuts) == 1 and not channels_last:  # Cropping1D has no data_format
+        return f"{layer}, then x[..., {cuts[0][0]}:{-cuts[0][1] or ''}]"
+    return f"{layer}, then {_edges('Cropping', cuts, channels_last)}"
+
+
+def _literal(value: float) -> str:
+    return number(value) if math.isfinite(value) else f'float("{value}")'
 
 
 def _pad(widths: Sequence[tuple[int, ...]], mode: str, value: float | None) -> str | None:
+    if min(map(min, widths)) < 0:
+        return None  # Keras pads, and does not crop
     if mode == "constant":
-        fill = 'float("-inf")' if value is None else number(value)
+        fill = _literal(-math.inf if value is None else value)
         return f"keras.ops.pad(x, {list(widths)}, constant_values={fill})"
     if mode == "edge" and max(map(max, widths)) == 1:
         mode = "symmetric"  # the same thing, one pixel deep
@@ -108,13 +131,26 @@ def _pad(widths: Sequence[tuple[int, ...]], mode: str, value: float | None) -> s
 def _eps(wanted: Op, _: Op) -> str | None:
     if wanted.kind != "norm":
         return None
-    return f"{_class(wanted)}(epsilon={eps_of(wanted)})"
+    kept = "..., " * (wanted.settings["form"] in ("group", "instance"))
+    return f"{_class(wanted)}({kept}epsilon={eps_of(wanted)})"
 
 
 def _formula(wanted: Op, _: Op) -> str | None:
+    """The whole layer, since it may take the place of one of another class, or of plain code."""
     if not is_plain_norm(wanted):
         return None
-    return f"{_class(wanted)}(..., epsilon={number(wanted.settings['eps'])}), with A's weights as they are"
+    layer = f"{_class(wanted)}({_norm_axes(wanted)}, epsilon={eps_of(wanted)})"
+    return f"{layer}, with A's weights as they are"
+
+
+def _axes(op: Op) -> str:
+    axes = list(op.settings["axes"])
+    return f"axis={axes[0] if len(axes) == 1 else axes}"
+
+
+def _norm_axes(op: Op) -> str:
+    groups = {"group": f"groups={op.settings.get('groups')}, ", "instance": "groups=-1, "}
+    return groups.get(op.settings["form"], "") + _axes(op)
 
 
 def _mode(wanted: Op, _: Op) -> str:
@@ -128,8 +164,11 @@ def _activation(wanted: Op, found: Op) -> str | None:
     name = settings.get("function", "linear")
     if wanted.kind == "rnn":
         gates = settings.get("gate_function", "sigmoid")
+        inner = settings.get("function", "tanh")
+        if {inner, gates} - _BY_NAME or (inner == "leaky_relu" and settings.get("slope") != 0.2):
+            return None
         gated = f', recurrent_activation="{gates}"' * (settings["cell"] != "simple")
-        return f'{_class(wanted)}(..., activation="{settings.get("function", "tanh")}"{gated})'
+        return f'{_class(wanted)}(..., activation="{inner}"{gated})'
     if wanted.kind == "softmax":
         return _axis(wanted, found)
     if name == "leaky_relu":
@@ -137,7 +176,9 @@ def _activation(wanted: Op, found: Op) -> str | None:
     if name in ("elu", "celu"):
         return f"Activation(lambda x: keras.activations.{name}(x, alpha={number(settings.get('alpha', 1.0))}))"
     if name == "clip":
-        return f"Activation(lambda x: keras.ops.clip(x, {settings.get('low')}, {settings.get('high')}))"
+        bounds = (settings.get("low"), -math.inf), (settings.get("high"), math.inf)
+        low, high = (_literal(usual if bound is None else bound) for bound, usual in bounds)
+        return f"Activation(lambda x: keras.ops.clip(x, {low}, {high}))"
     if abs(settings.get("slope", 1 / 6) - 1 / 6) > 1e-6:
         gate = f"keras.ops.clip({number(settings['slope'])} * x + 0.5, 0, 1)"
         return f"Activation(lambda x: {'x * ' * (name == 'hard_swish')}{gate})"
@@ -145,24 +186,20 @@ def _activation(wanted: Op, found: Op) -> str | None:
 
 
 def _axis(wanted: Op, _: Op) -> str | None:
-    if "axes" not in wanted.settings:
-        return None
-    settings, axes = wanted.settings, list(wanted.settings["axes"])
-    axis = axes[0] if len(axes) == 1 else axes
+    settings = wanted.settings
     if wanted.kind == "reduce":
-        return f"keras.ops.{settings['function']}(x, axis={axis}, keepdims={settings.get('keepdims', False)})"
+        keeps = settings.get("keepdims", False)
+        return f"keras.ops.{settings['function']}(x, {_axes(wanted)}, keepdims={keeps})"
     if wanted.kind == "softmax":
         return (
-            f"keras.ops.log_softmax(x, axis={axis})"
-            if settings.get("log")
-            else f"Softmax(axis={axis})"
+            f"{'keras.ops.log_softmax(x, ' if settings.get('log') else 'Softmax('}{_axes(wanted)})"
         )
-    groups = {"group": f"groups={settings.get('groups')}, ", "instance": "groups=-1, "}
-    return f"{_class(wanted)}(..., {groups.get(settings['form'], '')}axis={axis})"
+    return f"{_class(wanted)}(..., {_norm_axes(wanted)})" if wanted.kind == "norm" else None
 
 
-def _bias(wanted: Op, _: Op) -> str | None:
-    if wanted.kind in ("identity", "arithmetic"):
+def _bias(wanted: Op, found: Op) -> str | None:
+    has_switch = wanted.kind in ("conv", "conv_transpose", "dense", "norm", "rnn")
+    if not has_switch or wanted.settings.get("form") == "rms" or "out_shape" in found.settings:
         return None
     switch = "center" if wanted.kind == "norm" else "use_bias"
     if not any("bias" in role for role in wanted.weights):
@@ -175,12 +212,24 @@ def _bias(wanted: Op, _: Op) -> str | None:
     return f"{_class(wanted)}(..., {switch}=True), with {'the sum of A' if summed else 'A'}'s bias{'es' * summed}"
 
 
+def _affine(wanted: Op, found: Op) -> str | None:
+    """There is nothing to load into a norm that was made without its scale or its bias."""
+    if wanted.kind != "norm" or found.kind != "norm" or found.settings["form"] == "rms":
+        return None
+    switches = "".join(
+        f", {switch}={role in wanted.weights}"
+        for role, switch in (("weight", "scale"), ("bias", "center"))
+        if (role in wanted.weights) != (role in found.weights)
+    )
+    return f"{_class(wanted)}(...{switches}), with A's weights" if switches else None
+
+
 def _layout(wanted: Op, _: Op) -> str | None:
+    if wanted.kind not in ("conv", "conv_transpose", "dense", "rnn"):
+        return None
     rank = len(wanted.weights["weight"].shape)
     if wanted.kind in ("dense", "rnn"):
         return "Keras stores a kernel as [in, out]: from [out, in], load w.T"
-    if wanted.kind == "embedding":
-        return None
     order = (*range(2, rank), 1, 0)
     if _class(wanted).startswith("Depthwise"):
         shape = (*wanted.weights["weight"].shape[2:], wanted.settings["groups"], -1)
@@ -204,14 +253,19 @@ def _flatten(wanted: Op, found: Op) -> str | None:
     return f"Permute({axes}), then Flatten()" if axes else None
 
 
-def _resize(wanted: Op, _: Op) -> str | None:
-    settings = wanted.settings
+def _resize(wanted: Op, found: Op) -> str | None:
+    settings, antialias = wanted.settings, bool(wanted.settings.get("antialias"))
     kernel = {"linear": "bilinear", "cubic": "bicubic"}.get(settings["kernel"], "nearest")
-    other_cubic = kernel == "bicubic" and settings.get("cubic") != -0.5
-    if settings["grid"] != "half_pixel" or other_cubic or len(settings["size"]) != 2:
+    # Only the torch backend has the kernel of -0.75, and then it has no other without antialiasing.
+    offered = -0.5 if antialias else found.settings.get("cubic", -0.5)
+    other_cubic = kernel == "bicubic" and settings.get("cubic", -0.75) != offered
+    factors = settings.get("scale") or ()
+    repeats = kernel == "nearest" and settings["grid"] == "origin" and bool(factors)
+    centred = (settings["grid"] == "half_pixel" or repeats) and not any(f % 1 for f in factors)
+    if not centred or other_cubic or len(settings["size"]) != 2:
         return None  # Keras's own layers always use half-pixel centres
     height, width = settings["size"]
-    return f'Resizing({height}, {width}, interpolation="{kernel}", antialias={bool(settings.get("antialias"))})'
+    return f'Resizing({height}, {width}, interpolation="{kernel}", antialias={antialias})'
 
 
 def _recurrent(wanted: Op, found: Op) -> str | None:
@@ -241,6 +295,7 @@ _FIXES: dict[str, Writer] = {
     "bias": _bias,
     "weight-layout": _layout,
     "weight-order": _order,
+    "weights-differ": _affine,
     "flatten-order": _flatten,
     "resize": _resize,
     "rnn-form": _recurrent,

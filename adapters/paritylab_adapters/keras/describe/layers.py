@@ -14,22 +14,28 @@ def _dense(layer: Any, *_: Any) -> Op:
     return Op("dense", {}, {"weight": read(layer.kernel).T, **vectors(bias=layer.bias)})
 
 
+def kernel_order(equation: str) -> tuple[list[int], int] | None:
+    """If an einsum is a dense layer: its kernel's axes with the summed ones last, and their count."""
+    given, kernel, result = equation.replace("->", ",").replace("...", "_").split(",")
+    summed, made = ("".join(axis for axis in side if axis in kernel) for side in (given, result))
+    ends_alike = given.removesuffix(summed) == result.removesuffix(made)
+    if not (summed and made and ends_alike and sorted(kernel) == sorted(summed + made)):
+        return None
+    return [kernel.index(axis) for axis in made + summed], len(summed)
+
+
+def einsum_dense(equation: str, kernel: Any, bias: Any) -> Op | None:
+    if not (found := kernel_order(equation)):
+        return None
+    weight, summed = read(kernel).transpose(found[0]), found[1]
+    out_shape = weight.shape[:-summed]
+    weights = {"weight": weight.reshape(math.prod(out_shape), -1), **vectors(bias=bias)}
+    return Op("dense", {"in_axes": summed, "out_shape": out_shape}, weights)
+
+
 @describes("EinsumDense")
 def _einsum_dense(layer: Any, *_: Any) -> Op | None:
-    given, kernel, result = layer.equation.replace("->", ",").replace("...", "_").split(",")
-    summed = "".join(axis for axis in given if axis in kernel)
-    made = "".join(axis for axis in result if axis in kernel)
-    if given.removesuffix(summed) != result.removesuffix(made) or sorted(kernel) != sorted(
-        summed + made
-    ):
-        return None
-    weight = read(layer.kernel).transpose([kernel.index(axis) for axis in made + summed])
-    out_shape = weight.shape[: len(made)]
-    bias = vectors(bias=layer.bias)
-    if bias and bias["bias"].size != math.prod(out_shape):
-        return None
-    settings = {"in_axes": len(summed), "out_shape": out_shape}
-    return Op("dense", settings, {"weight": weight.reshape(math.prod(out_shape), -1), **bias})
+    return einsum_dense(layer.equation, layer.kernel, layer.bias)
 
 
 @describes("Embedding", "ReversibleEmbedding")

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import keras
 import numpy as np
 
 from paritylab.core.arrays import Array, Shape
@@ -40,10 +41,16 @@ def _filters(kernel: Any) -> Array:
     return np.moveaxis(read(kernel), (-1, -2), (0, 1))
 
 
+def conv(layer: Any, shape: Shape, kernel: Any) -> Op:
+    *window, channels, _ = kernel.shape
+    groups = shape[-1 if channels_last(layer) else 1] // channels
+    settings = _sliding(layer, shape, window) | {"groups": groups}
+    return Op("conv", settings, {"weight": _filters(kernel), **vectors(bias=layer.bias)})
+
+
 @describes("BaseConv")
 def _conv(layer: Any, shape: Shape, _: Keywords) -> Op:
-    settings = _sliding(layer, shape, layer.kernel_size) | {"groups": layer.groups}
-    return Op("conv", settings, {"weight": _filters(layer.kernel), **vectors(bias=layer.bias)})
+    return conv(layer, shape, layer.kernel)
 
 
 def depthwise(layer: Any, shape: Shape, kernel: Any, bias: Any = None) -> Op:
@@ -75,36 +82,32 @@ def pointwise(layer: Any) -> Op:
     )
 
 
-@describes("BaseConvTranspose")
-def _conv_transpose(layer: Any, shape: Shape, _: Keywords) -> Op:
-    cuts = []
+def conv_transpose(layer: Any, shape: Shape, kernel: Any) -> Op:
+    cuts, window = [], tuple(kernel.shape)[:-2]
     extras = layer.output_padding or [None] * layer.rank
-    for k, stride, dilation, extra in zip(
-        layer.kernel_size, layer.strides, layer.dilation_rate, extras
-    ):
+    for k, stride, dilation, extra in zip(window, layer.strides, layer.dilation_rate, extras):
         span = (k - 1) * dilation + 1
         if layer.padding == "valid":
             cuts.append((0, -(max(stride - span, 0) if extra is None else extra)))
         else:
             total = span - stride if extra is None else span - span % 2 - extra
             cuts.append((max(total // 2, 0), total - max(total // 2, 0)))
-    settings = _sliding(layer, shape, layer.kernel_size) | {"padding": tuple(cuts)}
-    return Op(
-        "conv_transpose", settings, {"weight": _filters(layer.kernel), **vectors(bias=layer.bias)}
-    )
+    settings = _sliding(layer, shape, window) | {"padding": tuple(cuts)}
+    return Op("conv_transpose", settings, {"weight": _filters(kernel), **vectors(bias=layer.bias)})
+
+
+@describes("BaseConvTranspose")
+def _conv_transpose(layer: Any, shape: Shape, _: Keywords) -> Op:
+    return conv_transpose(layer, shape, layer.kernel)
+
+
+def pool(layer: Any, shape: Shape, function: str, window: Shape) -> Op:
+    return Op("pool", {"function": function, "window": window, **_sliding(layer, shape, window)})
 
 
 @describes("BasePooling")
 def _pool(layer: Any, shape: Shape, _: Keywords) -> Op:
-    function = "max" if layer.pool_mode == "max" else "mean"
-    return Op(
-        "pool",
-        {
-            "function": function,
-            "window": tuple(layer.pool_size),
-            **_sliding(layer, shape, layer.pool_size),
-        },
-    )
+    return pool(layer, shape, "max" if layer.pool_mode == "max" else "mean", tuple(layer.pool_size))
 
 
 @describes("BaseGlobalPooling")
@@ -115,28 +118,26 @@ def _global_pool(layer: Any, shape: Shape, keywords: Keywords) -> Op | None:
     return op if keywords.get("mask") is None else None
 
 
-@describes("UpSampling1D", "UpSampling2D", "UpSampling3D", "Resizing")
-def _resize(layer: Any, shape: Shape, _: Keywords) -> Op | None:
-    kernel = {"nearest": "nearest", "bilinear": "linear", "bicubic": "cubic"}.get(
-        getattr(layer, "interpolation", "nearest")
-    )
-    if (
-        not kernel
-        or getattr(layer, "crop_to_aspect_ratio", False)
-        or getattr(layer, "pad_to_aspect_ratio", False)
-    ):
-        return None
-    size = (
-        np.multiply(_sizes(layer, shape), layer.size).tolist()
-        if hasattr(layer, "size")
-        else (layer.height, layer.width)
-    )
-    settings = {"size": tuple(size), "kernel": kernel, "grid": "half_pixel", "cubic": -0.5}
-    return Op(
-        "resize",
-        settings
-        | {"antialias": getattr(layer, "antialias", False), "channels_last": channels_last(layer)},
-    )
+def resize(layer: Any, size: Shape, interpolation: str) -> Op | None:
+    kernel = {"nearest": "nearest", "bilinear": "linear", "bicubic": "cubic"}.get(interpolation)
+    reframes = any(getattr(layer, f"{how}_to_aspect_ratio", False) for how in ("crop", "pad"))
+    antialias = getattr(layer, "antialias", False)
+    # The torch backend uses torch's kernel, whose coefficient changes with antialiasing.
+    cubic = -0.75 if keras.backend.backend() == "torch" and not antialias else -0.5
+    settings = {"size": size, "kernel": kernel, "grid": "half_pixel", "cubic": cubic}
+    settings |= {"antialias": antialias, "channels_last": channels_last(layer)}
+    return Op("resize", settings) if kernel and not reframes else None
+
+
+@describes("UpSampling1D", "UpSampling2D", "UpSampling3D")
+def _upsampling(layer: Any, shape: Shape, _: Keywords) -> Op | None:
+    size = tuple(np.multiply(_sizes(layer, shape), layer.size).tolist())
+    return resize(layer, size, getattr(layer, "interpolation", "nearest"))
+
+
+@describes("Resizing")
+def _resizing(layer: Any, *_: Any) -> Op | None:
+    return resize(layer, (layer.height, layer.width), layer.interpolation)
 
 
 @describes(*(f"{name}{rank}D" for name in ("ZeroPadding", "Cropping") for rank in (1, 2, 3)))

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from paritylab.budgets.budget import SINGLE
+from paritylab.ops.kinds import GENERIC
 from paritylab.training.blame import Explanation, blame, explain, is_frozen
 from paritylab.training.gradients import Pair, Weights, input_pairs, weight_pairs
 from paritylab.training.paths import Paths
@@ -134,7 +135,7 @@ class Backward:
         if pair.passed:
             return True
         calls = pair.step.of_kind(
-            "activation", "adaptive_pool", "arithmetic", "opaque", "pool", "reduce"
+            "activation", "adaptive_pool", "arithmetic", "pool", "reduce", *GENERIC
         )
         if pair.start is None or not calls:
             return False
@@ -150,7 +151,7 @@ class Backward:
         if pair.allows(a, np.where(excused, a, b)):
             return True
         chooses = any(
-            call.op.kind == "opaque" or str(call.op.settings["function"])[:3] in ("max", "min")
+            call.op.kind in GENERIC or str(call.op.settings["function"])[:3] in ("max", "min")
             for call in calls
         )
         if not chooses or self._explain(pair, runs):

@@ -12,6 +12,7 @@ from paritylab.core.errors import ParityError
 from paritylab.core.store import Store
 from paritylab.graph import Trace
 from paritylab.inputs.options import Options
+from paritylab.ops.kinds import GENERIC
 from paritylab.pipeline.recording import hosting, record_both
 from paritylab.pipeline.resolving import parse_sides
 from paritylab.sides.base import Setup
@@ -97,7 +98,8 @@ def plan_copy(a: Host, b: Host, options: Options) -> tuple[Plan, Run]:
 def _whole(run: Run) -> Trace:
     """The recording with every value, where it keeps only samples and hidden code needs more."""
     trace = run.trace
-    hidden = (key for call in trace.of_kind("opaque") for key in (*call.inputs, *call.outputs))
+    generic = (call for call in trace.calls if call.op.kind in GENERIC)
+    hidden = (key for call in generic for key in (*call.inputs, *call.outputs))
     if run.host.profile.live and any(trace.values[key].data is None for key in hidden):
         return run.host.record(run.feed).result()
     return trace

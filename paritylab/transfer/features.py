@@ -16,6 +16,7 @@ from paritylab.core.arrays import Array, Shape, sample
 from paritylab.core.layouts import common_orders
 from paritylab.graph import Call, Trace
 from paritylab.ops import evaluate
+from paritylab.ops.kinds import GENERIC
 
 _CHANNEL, _MAKER = 1 << 28, 1 << 48  # the place values of a label's parts
 _MOVES = {"concat", "reshape", "slice", "split", "transpose"}
@@ -170,7 +171,7 @@ def _carried(trace: Trace, call: Call, key: str, x: Array) -> Array | None:
         channels = np.moveaxis(x, axis, -1)[(0,) * (x.ndim - 1)]
         if len(channels) == value.shape[axis]:
             return _spread(channels, range(axis, axis + 1), value.shape)
-    if op.kind == "opaque" and not op.weights and value.size == x.size:
+    if op.kind in GENERIC and not op.weights and value.size == x.size:
         return x.transpose(_hidden_order(trace, call.inputs[0], key)).reshape(value.shape)
     return None
 

@@ -11,7 +11,7 @@ from paritylab.align.nodes import Node
 from paritylab.core.arrays import Array
 from paritylab.core.errors import listing
 from paritylab.graph import Call, Op
-from paritylab.ops.kinds import LEARNED
+from paritylab.ops.kinds import LEARNED, LINEAR
 from paritylab.transfer.branches import align_by_structure
 from paritylab.transfer.features import Features
 from paritylab.transfer.loose import Loose, in_target_order, leftovers, pair_loose
@@ -72,17 +72,33 @@ class Plan:
         for done, each in zip(self._done, (node, partner)):
             done.update({call.name: node.index + 1 for call in each.calls})
         for call in node.calls:
-            for role in call.op.weights:
-                if (addresses := self.a.addresses(call, role)) is not None:
-                    self._read[addresses[addresses >= 0]] = True
+            self._mark_read(call)
         for source, target in _regrouped(node, partner):
             given = self._as_roles_of(target, source.op)
+            their_sum = _added_bias(self.b, target)
+            has_place = their_sum or "bias" in target.op.weights
+            if has_place and (added := _added_bias(self.a, source)):
+                given["bias"] = np.asarray(added.op.weights["operand"]).ravel()
+                self._mark_read(added)
+                self._done[0][added.name] = node.index + 1
+            if their_sum and "bias" in given:
+                bias = given.pop("bias")[self._features.rows.get(target.name, slice(None))]
+                shape = their_sum.op.weights["operand"].shape
+                fits = bias.size == math.prod(shape)
+                self._copy_layer(
+                    source, their_sum, {"operand": bias.reshape(shape) if fits else bias}
+                )
             for role in given.keys() - target.op.weights.keys():
                 if (given[role] != _ABSENT.get(role)).any() and not _is_unused(source.op, role):
                     self.result.skipped.append(
                         f"A's {source.layer} has a {role}, and B's {target.layer} has none."
                     )
             self._copy_layer(source, target, self._in_feature_order(source, target, given))
+
+    def _mark_read(self, call: Call) -> None:
+        for role in call.op.weights:
+            if (addresses := self.a.addresses(call, role)) is not None:
+                self._read[addresses[addresses >= 0]] = True
 
     def _as_roles_of(self, target: Call, source: Op) -> dict[str, Array]:
         given = {role: np.asarray(w) for role, w in source.weights.items() if role != "mask"}
@@ -195,6 +211,19 @@ def _regrouped(node: Node, partner: Node) -> Iterator[tuple[Call, Call]]:
             rows = slice(start, start := start + part.op.weights["weight"].shape[0])
             cut = {role: np.asarray(w)[rows] for role, w in source.op.weights.items()}
             yield replace(source, op=source.op.with_weights(**cut)), part
+
+
+def _added_bias(survey: Survey, layer: Call) -> Call | None:
+    """The call that adds a bias to a layer which has none of its own, as in `x @ w + b`."""
+    readers = survey.trace.consumers.get(layer.outputs[0], [])
+    if layer.op.kind not in LINEAR or "bias" in layer.op.weights or len(readers) != 1:
+        return None
+    op = readers[0].op
+    if op.kind != "arithmetic" or op.settings["function"] != "add" or "operand" not in op.weights:
+        return None
+    rows = layer.op.weights["weight"].shape[layer.op.kind == "conv_transpose"]
+    is_stored = not survey.parameters or survey.addresses(readers[0], "operand") is not None
+    return readers[0] if is_stored and math.prod(op.weights["operand"].shape) == rows else None
 
 
 def _is_unused(op: Op, role: str) -> bool:

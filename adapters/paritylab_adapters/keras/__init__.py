@@ -16,6 +16,7 @@ ADAPTER = Adapter(
 if TYPE_CHECKING:
     from paritylab.sides.parts import Parts
     from paritylab_adapters.keras import (
+        decoding,
         fixes,
         loading,
         optimizer_names,
@@ -35,6 +36,7 @@ if TYPE_CHECKING:
         resnet=resnet,
         startup=startup,
         reloading=reloading,
+        decoding=decoding,
         training=training,
         optimizer_names=optimizer_names,
     )

@@ -1,167 +1,190 @@
-"""Tell a tape about every layer and operation that a Keras model runs.
+"""Tell a tape about every layer that a Keras model runs, and about the code between them.
 
-Keras has no hooks. Every layer, and every node of a functional model, passes through
-`Operation.__call__`, so that is wrapped for the length of a run.
+Keras has no hooks. Every layer passes through `Operation.__call__`, so that is wrapped for the
+length of a run. A layer that one op describes is one call. Any other is opened, and the functions
+and raw operations inside it are recorded.
 """
 
 import copy
 import re
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
 import keras
+import numpy as np
 from keras.src.backend.common.global_state import get_global_attribute
 from keras.src.ops.symbolic_arguments import SymbolicArguments
 
-from paritylab.core.arrays import Array, Shape, leaves
+from paritylab.core.arrays import Array, map_leaves
 from paritylab.core.sources import defining_line, naming_lines
 from paritylab.graph import Op
-from paritylab.tape import Tape, Tensors
+from paritylab.tape import Tape
+from paritylab_adapters.eager.constants import among
+from paritylab_adapters.eager.describe import index
+from paritylab_adapters.eager.modules import name_tensors
 from paritylab_adapters.eager.patching import swapped
-from paritylab_adapters.keras.describe.recurrent import is_recurrent
+from paritylab_adapters.keras import describe
+from paritylab_adapters.keras.backends import BackendCapture
 from paritylab_adapters.keras.describe.spatial import depthwise, pointwise
-from paritylab_adapters.keras.describe.table import describer_for
 from paritylab_adapters.keras.describe.tensor import activation
+from paritylab_adapters.keras.functions import PREDICTS
+from paritylab_adapters.keras.hooks import hooked_method
 from paritylab_adapters.keras.memory import releasing
-from paritylab_adapters.keras.tensors import read
+from paritylab_adapters.keras.operations import watching_operations
+from paritylab_adapters.keras.tensors import numbered_weights, read
 
 _SEPARABLE = (keras.layers.SeparableConv1D, keras.layers.SeparableConv2D)
 
 
 class Capture:
     def __init__(self, root: Any, several: Mapping[str, Any], tape: Tape) -> None:
-        self.names = {id(model): name for name, model in several.items()}
-        self.tape = tape
+        """`root` gives its layers' names no prefix. Each of `several` models gives them its key."""
+        self.tape, self.ops = tape, BackendCapture(tape)
         self.owners = [root]
-        self.inside_leaf = False
+        self.names = {id(model): name for name, model in several.items()}
         self.named_at = naming_lines() if tape.describes else {}
+        self.predictions: list[tuple[Array, Any]] = []
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        call, convert = keras.Operation.__call__, keras.DTypePolicy.convert_input
-
-        def watched_call(operation: Any, *args: Any, **kwargs: Any) -> Any:
-            given = leaves((args, kwargs)).values()
-            if (
-                self.inside_leaf
-                or operation is self.owners[-1]
-                or not any(map(self.tape.tensors.holds, given))
-            ):
-                return call(operation, *args, **kwargs)
-            return self._call(
-                operation, partial(call, operation), *self.tape.adopt((args, kwargs), skip=_is_mask)
-            )
-
-        def watched_convert(policy: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
-            y = convert(policy, x, *args, **kwargs)
-            is_cast = y is not x and self.tape.key(x) and not self.inside_leaf
-            return self.tape.call("cast", partial(Op, "identity"), [x], y) if is_cast else y
-
-        with (
-            swapped(keras.Operation, "__call__", watched_call),
-            swapped(keras.DTypePolicy, "convert_input", watched_convert),
-            swapped(
-                SymbolicArguments,
-                "fill_in",
-                releasing(SymbolicArguments.fill_in, lambda: self.owners[-1]),
-            ),
-        ):
+        fill_in = releasing(SymbolicArguments.fill_in, lambda: self.owners[-1])
+        hooks = [
+            hooked_method(keras.Operation, "__call__", self._call),
+            hooked_method(keras.Layer, "_maybe_build", self._quietly),
+            *(hooked_method(keras.Model, name, self._predict) for name in PREDICTS),
+            swapped(SymbolicArguments, "fill_in", fill_in),
+            watching_operations(self.ops),
+            self.ops.running(),
+        ]
+        with ExitStack() as stack:
+            for hook in hooks:
+                stack.enter_context(hook)
             yield
 
-    def _call(self, operation: Any, run: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        if not isinstance(operation, keras.Layer):
-            name = re.sub(r"(?<=[a-z])(?=[A-Z])", "_", type(operation).__name__).lower()
-            return self._leaf(name, operation, run, args, kwargs)
+    def as_tensors(self, tree: Any) -> Any:
+        """The tree, with the tensor behind each of `predict`'s arrays that is still as it was."""
+
+        def tensor(_: str, leaf: Any) -> Any:
+            made = next((made for array, made in self.predictions if array is leaf), None)
+            return made if made is not None and np.array_equal(read(made), leaf) else leaf
+
+        with self.ops.quiet():
+            return map_leaves(tensor, tree)
+
+    def _quietly(self, run: Callable[..., Any], /, *args: Any) -> Any:
+        with self.ops.quiet():
+            return run(*args)
+
+    def _predict(self, predict: Any, model: Any, x: Any, *args: Any, **kwargs: Any) -> Any:
+        """`predict` would run a compiled graph, in which no layer can be seen."""
+        if not self.ops.watching:
+            return predict(model, x, *args, **kwargs)
+
+        def array(_: str, tensor: Any) -> Array:
+            self.tape.hand_out(tensor)
+            self.predictions.append((np.array(read(tensor)), tensor))
+            return self.predictions[-1][0]
+
+        result = model(self.as_tensors(x), training=False)
+        with self.ops.quiet():
+            return map_leaves(array, result)
+
+    def _call(self, call: Any, operation: Any, /, *args: Any, **kwargs: Any) -> Any:
+        run, kind = partial(call, operation), type(operation).__name__
+        if kind == "GetItem" and len(args) == 2:  # so that its name is the same on every backend
+            return self.ops.step("get_item", index, run, *args)
+        is_part = isinstance(operation, keras.Layer) and operation is not self.owners[-1]
+        if not (self.ops.watching and is_part):
+            return run(*args, **kwargs)
         attribute = _attribute_holding(self.owners[-1], operation)
-        automatic = re.fullmatch(
-            re.sub(r"\W", "", type(operation).__name__).lower() + r"\d*",
-            operation.name.replace("_", ""),
-        )
-        # An automatic name depends on what the process built before; an attribute's does not.
-        name = attribute.lstrip("_") if attribute and automatic else operation.name
-        name = self.names.get(id(operation), name)
-        path = f"{self.tape.path}.{name}" if self.tape.path else name
+        name = self.names.get(id(operation)) or _name(operation, attribute)
         source = defining_line(operation, self.owners[-1], attribute) or self.named_at.get(name)
-        self.tape.enter(
-            path, type(operation).__name__, (args, kwargs), source, partial(_own_weights, operation)
-        )
-        if describer_for(operation) or is_recurrent(operation) or type(operation) in _SEPARABLE:
-            return self.tape.leave(self._layer(operation, run, args, kwargs))
-        self.owners.append(operation)
-        result = run(*args, **kwargs)
-        self.owners.pop()
-        return self.tape.leave(result)
+        path = f"{self.tape.path}.{name}" if self.tape.path else name
+        inside = partial(self._layer, operation, run, args, kwargs)
+        weights = partial(numbered_weights, operation)
+        return self.ops.module(path, kind, source, (args, kwargs), inside, weights)
 
     def _layer(self, layer: Any, run: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        """A fused activation is recorded as a call of its own, as other frameworks have it."""
+        with self.ops.quiet():
+            args, kwargs = self.ops.known((args, kwargs))
+            given = _arguments(layer, args, kwargs)
+            data = {name: each for name, each in given.items() if "mask" not in name}
+            inputs = self.ops.tensors_in(data)
+            is_whole = inputs and (
+                type(layer) in _SEPARABLE or describe.is_whole(layer, inputs, given)
+            )
+        if not is_whole:
+            held = {name: getattr(x, "_value", x) for name, x in vars(layer).items()}
+            name_tensors(self.tape, self.tape.path, layer, held)
+            self.owners.append(layer)
+            result = run(*args, **kwargs)
+            self.owners.pop()
+            return result
         function = vars(layer).get("activation") if layer.weights else None
         if function in (None, keras.activations.linear):
-            return self._leaf("op", layer, run, args, kwargs)
+            return self._whole(layer, partial(run, *args, **kwargs), inputs, given)
+        # A fused activation is a call of its own, as other frameworks have it.
         with swapped(layer, "activation", keras.activations.linear):
-            x = self._leaf("op", layer, run, args, kwargs)
-
-        def describe() -> Op:
-            return activation(function, tuple(x.shape)) or Op("opaque", {"type": "activation"})
-
-        with self._as_leaf():
-            y = function(x)
-        return self.tape.call("activation", describe, [x], y)
-
-    def _leaf(
-        self, name: str, operation: Any, run: Callable[..., Any], args: Any, kwargs: Any
-    ) -> Any:
-        data = (args, {key: value for key, value in kwargs.items() if "mask" not in key})
-        inputs = [leaf for leaf in leaves(data).values() if self.tape.tensors.holds(leaf)]
-        shape = tuple(inputs[0].shape) if inputs else ()
-        if type(operation) in _SEPARABLE:
-            return self._separable(operation, inputs[0], shape)
-        # In a subclassed model, the mode reaches inner layers through Keras's call context.
-        inherited = getattr(get_global_attribute("current_call_ctx"), "training", None)
-        keywords = (
-            kwargs if kwargs.get("training") is not None else {**kwargs, "training": inherited}
+            x = self._whole(layer, partial(run, *args, **kwargs), inputs, given)
+        op = activation(function, tuple(x.shape))
+        return (
+            self.ops.step("activation", lambda _, x: (op, [x]), function, x) if op else function(x)
         )
 
-        def describe() -> Op:
-            describer = describer_for(operation)
-            op = None
-            with suppress(Exception):  # a form of the layer that its describer does not know
-                op = describer(operation, shape, keywords) if describer else None
-            if op and op.kind in ("arithmetic", "matmul") and len(inputs) == 1 and not op.weights:
-                op = _with_constant(op, args, self.tape.tensors)
-            return op or Op(
-                "opaque", {"type": type(operation).__name__}, _own_weights(operation, deep=True)
-            )
+    def _whole(self, layer: Any, run: Callable[[], Any], inputs: list[Any], given: Any) -> Any:
+        """Run a layer as one call."""
+        described = partial(describe.as_one_op, layer, inputs, given)
+        with self.ops.quiet():
+            if type(layer) in _SEPARABLE:
+                return self._separable(layer, inputs[0])
+            if given["training"] and isinstance(layer, keras.layers.BatchNormalization):
+                # Training overwrites the statistics, and the op must hold those that it was given.
+                described = partial(copy.copy, copy.deepcopy(described()))
+            # Other layers still read an input that this one hands back.
+            result = map_leaves(lambda _, y: keras.ops.copy(y) if among(y, inputs) else y, run())
+            return self._record("op", described, inputs, result, reads_weights=bool(layer.weights))
 
-        # Training overwrites a norm's statistics, and the op must hold the ones that it was given.
-        updates = keywords["training"] and isinstance(operation, keras.layers.BatchNormalization)
-        earlier = copy.deepcopy(describe()) if updates else None
-        with self._as_leaf():
-            result = run(*args, **kwargs)
-        return self.tape.call(name, lambda: earlier or describe(), inputs, result)
+    def _record(
+        self,
+        name: str,
+        described: Callable[[], Op],
+        inputs: list[Any],
+        result: Any,
+        reads_weights: bool = True,
+    ) -> Any:
+        op = described() if self.tape.describes or not reads_weights else Op("opaque")
+        return self.ops.record(name, lambda *_: (op, inputs), result, inputs, {})
 
-    def _separable(self, layer: Any, x: Any, shape: Shape) -> Any:
+    def _separable(self, layer: Any, x: Any) -> Any:
         """As its two convolutions, which is how other frameworks write it."""
         kernel, form = layer.depthwise_kernel, layer.data_format
         y = keras.ops.depthwise_conv(
             x, kernel, layer.strides, layer.padding, form, layer.dilation_rate
         )
-        y = self.tape.call("depthwise", partial(depthwise, layer, shape, kernel), [x], y)
+        y = self._record("depthwise", partial(depthwise, layer, tuple(x.shape), kernel), [x], y)
         z = keras.ops.conv(y, layer.pointwise_kernel, data_format=form)
         if layer.bias is not None:
             z += keras.ops.reshape(
                 layer.bias, (-1,) + (1,) * layer.rank * (form == "channels_first")
             )
-        return self.tape.call("pointwise", partial(pointwise, layer), [y], z)
+        return self._record("pointwise", partial(pointwise, layer), [y], z)
 
-    @contextmanager
-    def _as_leaf(self) -> Iterator[None]:
-        self.inside_leaf = True
-        try:
-            yield
-        finally:
-            self.inside_leaf = False
+
+def _arguments(layer: Any, args: Any, kwargs: Any) -> dict[str, Any]:
+    """A call's arguments by name. `training` is always there."""
+    given = dict(zip(layer._call_signature.parameters, args)) | kwargs
+    if given.get("training") is None:  # a subclassed model's mode comes through Keras's context
+        given["training"] = getattr(get_global_attribute("current_call_ctx"), "training", None)
+    return given
+
+
+def _name(layer: Any, attribute: str) -> str:
+    """An automatic name depends on what the process built before. An attribute's does not."""
+    by_class = re.sub(r"\W", "", type(layer).__name__).lower() + r"\d*"
+    is_automatic = re.fullmatch(by_class, layer.name.replace("_", ""))
+    return attribute.lstrip("_") if attribute and is_automatic else str(layer.name)
 
 
 def _attribute_holding(owner: Any, layer: Any) -> str:
@@ -169,22 +192,3 @@ def _attribute_holding(owner: Any, layer: Any) -> str:
         return ""
     held = {**vars(owner), **vars(owner).get("_modules", {})}  # where the torch backend keeps them
     return next((name for name, each in held.items() if each is layer), "")
-
-
-def _is_mask(path: str) -> bool:
-    return "mask" in path
-
-
-def _own_weights(operation: Any, deep: bool = False) -> dict[str, Array]:
-    if deep:
-        variables = getattr(operation, "weights", [])
-    else:
-        variables = [*operation._trainable_variables, *operation._non_trainable_variables]
-    return {f"{index}.{variable.name}": read(variable) for index, variable in enumerate(variables)}
-
-
-def _with_constant(op: Op, args: Any, tensors: Tensors) -> Op | None:
-    if len(args) != 2 or op.kind == "matmul":
-        return None
-    reverse = tensors.holds(args[1])
-    return op.with_settings(reverse=reverse).with_weights(operand=read(args[not reverse]))

@@ -6,40 +6,23 @@ from typing import Any
 
 import keras
 
-from paritylab.core.sources import is_users
-from paritylab.registry import referenced
+from paritylab.core.reachable import reachable
 
 PREDICTS = ("predict", "predict_on_batch")
 
 
 def reached(function: Callable[..., Any]) -> list[tuple[str, Any]]:
-    """By name, all that the function refers to, also in lists, dicts and the user's helpers."""
-    found, seen = [("", function)], {id(function)}
-    for name, thing in found:
-        for inner, each in _inside(name, thing, is_side=thing is function).items():
-            if id(each) not in seen:
-                seen.add(id(each))
-                found.append((inner, each))
-    return found
-
-
-def _inside(name: str, thing: Any, is_side: bool) -> dict[str, Any]:
-    if isinstance(thing, keras.Layer):
-        return {}
-    if isinstance(thing, list | tuple | dict):
-        items = thing.items() if isinstance(thing, dict) else enumerate(thing)
-        return {f"{name}.{key}": each for key, each in items if callable(each)}
-    if is_compiled(thing):
-        return {name: thing.__wrapped__}
-    if inspect.ismethod(thing) and isinstance(thing.__self__, keras.Layer):
-        return {name: thing.__self__}
-    is_helper = inspect.isfunction(thing) and is_users(thing.__code__.co_filename)
-    return referenced(thing) if is_side or is_helper else {}
+    """The function and, by name, all that it leads to short of a layer's insides."""
+    found = reachable(function, enters=lambda thing: not isinstance(thing, keras.Layer))
+    return [("", function), *((each.name, each.thing) for each in found)]
 
 
 def models_in(function: Callable[..., Any]) -> dict[str, Any]:
     """The outermost layers that the function refers to, by the names of their variables."""
-    layers = {id(x): (name, x) for name, x in reached(function) if isinstance(x, keras.Layer)}
+    layers: dict[int, tuple[str, Any]] = {}
+    for name, thing in reached(function):
+        if isinstance(thing, keras.Layer):
+            layers.setdefault(id(thing), (name or thing.name, thing))
     inner = {id(part) for _, x in layers.values() for part in x._flatten_layers(include_self=False)}
     return dict(named for key, named in layers.items() if key not in inner)
 

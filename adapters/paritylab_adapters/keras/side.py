@@ -1,23 +1,23 @@
 """A Keras model or layer, or a function that calls some, as a side."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import keras
 
-from paritylab.core.arrays import map_leaves
 from paritylab.sides.base import Feed, InputSpec, Profile, Side
 from paritylab.tape import Tape
+from paritylab_adapters.configs import ranges_in
 from paritylab_adapters.keras import functions, state
+from paritylab_adapters.keras.backends import TENSORS as TENSORS
 from paritylab_adapters.keras.capture import Capture
 from paritylab_adapters.keras.describe.recurrent import is_recurrent
 from paritylab_adapters.keras.inputs import arguments, declared_inputs, input_specs
-from paritylab_adapters.keras.tensors import KerasTensors
-
-TENSORS = KerasTensors()
+from paritylab_adapters.keras.tensors import read
 
 
 @dataclass
@@ -45,12 +45,26 @@ class KerasSide(Side):
         return Profile(
             "keras",
             (self.first_input,) if self.first_input else self._inputs(),
+            sees_every_op=True,
+            ranges=ranges_in(getattr(getattr(self.model, "backbone", self.model), "__dict__", {})),
             optional=optional if self._declared() is None else (),
             runs_optimised=bool(compiled or predicts),
         )
 
     def versions(self) -> dict[str, str]:
         return {**super().versions(), "keras": f"{keras.__version__} on {keras.backend.backend()}"}
+
+    def prepare(self, text: Sequence[str], file: Path | None) -> Feed | None:
+        """The tokens that a keras-hub model's own preprocessor makes."""
+        preprocessor = getattr(self.model, "preprocessor", None)
+        if not text or getattr(preprocessor, "tokenizer", None) is None:
+            return None
+        made = getattr(preprocessor, "generate_preprocess", preprocessor)(list(text))
+        arrays = {name: read(tensor) for name, tensor in made.items()}
+        if "padding_mask" not in arrays:
+            return None
+        used = arrays["padding_mask"].any(0)  # it pads to the longest text that the model takes
+        return Feed(kwargs={name: array[:, used] for name, array in arrays.items()})
 
     def run(self, feed: Feed, tape: Tape) -> None:
         with self.untouched(feed):
@@ -63,7 +77,7 @@ class KerasSide(Side):
                 result = self.model.predict_on_batch(*args)
             else:
                 result = (self.function or self.model)(*args, **kwargs)
-            tape.outputs(map_leaves(lambda _, leaf: TENSORS.from_numpy(leaf), result))
+            tape.outputs(result)
 
     def forward(self, feed: Feed, tape: Tape, **keywords: Any) -> Any:
         """Call the model on `feed` with `tape` watching."""
@@ -73,7 +87,7 @@ class KerasSide(Side):
         is_lone = is_layer and (len(self.layers()) == 1 or is_recurrent(self.model))
         capture = Capture(None if is_lone else self.model, self.several, tape)
         with capture.running():
-            return (self.function or self.model)(*args, **kwargs, **keywords)
+            return capture.as_tensors((self.function or self.model)(*args, **kwargs, **keywords))
 
     @contextmanager
     def untouched(self, feed: Feed) -> Iterator[None]:

@@ -8,13 +8,9 @@ from typing import Any
 import keras
 
 from paritylab.core.arrays import Array, leaves
-from paritylab_adapters.eager.patching import hooked_attribute
+from paritylab_adapters.keras.hooks import hooked_method
 from paritylab_adapters.keras.tensors import read
 from paritylab_adapters.restoring import restoring
-
-
-def own_variables(layer: Any) -> list[Any]:
-    return [*layer._trainable_variables, *layer._non_trainable_variables]
 
 
 @contextmanager
@@ -31,7 +27,7 @@ def untouched(layers: Sequence[Any]) -> Iterator[None]:
             return original(variable, value)
 
         try:
-            with hooked_attribute(keras.Variable, "_direct_assign", assign):
+            with hooked_method(keras.Variable, "_direct_assign", assign):
                 yield
         finally:
             for variable, value in saved.values():

@@ -1,13 +1,11 @@
-"""Move values between Keras's backend and NumPy."""
+"""Read Keras's variables."""
 
 from typing import Any
 
 import keras
 import numpy as np
-from keras.src.backend.common.masking import get_keras_mask, set_keras_mask
 
 from paritylab.core.arrays import Array
-from paritylab.tape import Tensors
 
 
 def read(variable: Any) -> Array:
@@ -15,27 +13,10 @@ def read(variable: Any) -> Array:
     return np.asarray(keras.ops.convert_to_numpy(getattr(variable, "_value", variable)))
 
 
-class KerasTensors(Tensors):
-    immutable = keras.backend.backend() != "torch"
+def own_variables(layer: Any) -> list[Any]:
+    return [*layer._trainable_variables, *layer._non_trainable_variables]
 
-    def holds(self, thing: object) -> bool:
-        # A value inside a traced loop or function has no numbers to read.
-        traced = "Tracer" in type(thing).__name__ or "Symbolic" in type(thing).__name__
-        return bool(keras.ops.is_tensor(thing)) and not traced and not hasattr(thing, "assign")
 
-    def read(self, tensor: Any) -> Array:
-        if keras.backend.backend() == "tensorflow":
-            return np.asarray(tensor._numpy())  # `numpy()` would copy
-        return np.asarray(keras.ops.convert_to_numpy(tensor))
-
-    def from_numpy(self, thing: Any) -> Any:
-        """A tensor for an array of numbers. Anything else is given back."""
-        is_numbers = isinstance(thing, np.ndarray) and thing.dtype.kind not in "OSU"
-        return keras.ops.convert_to_tensor(thing.copy()) if is_numbers else thing
-
-    def replace(self, tensor: Any, array: Array) -> Any:
-        dtype = keras.backend.standardize_dtype(tensor.dtype)
-        new = keras.ops.convert_to_tensor(np.array(array, dtype, order="C"), dtype)
-        if (mask := get_keras_mask(tensor)) is not None:
-            set_keras_mask(new, mask)
-        return new
+def numbered_weights(layer: Any, deep: bool = False) -> dict[str, Array]:
+    variables = layer.weights if deep else own_variables(layer)
+    return {f"{index}.{variable.name}": read(variable) for index, variable in enumerate(variables)}

@@ -13,7 +13,6 @@ from paritylab.core.arrays import Array, is_float
 from paritylab.core.errors import ParityError
 from paritylab_adapters.keras import functions, tensors
 from paritylab_adapters.keras.side import KerasSide
-from paritylab_adapters.keras.state import own_variables
 
 SUFFIX = ".keras"
 
@@ -23,7 +22,9 @@ def _variables(side: KerasSide) -> Iterator[tuple[str, Any, Any]]:
     seen: set[int] = set()
     counts: Counter[str] = Counter()
     for prefix, model in side.models.items():
-        held = ((v, layer) for layer in model._flatten_layers() for v in own_variables(layer))
+        held = (
+            (v, layer) for layer in model._flatten_layers() for v in tensors.own_variables(layer)
+        )
         for variable, layer in held:
             if id(variable) not in seen and is_float(variable.dtype):
                 seen.add(id(variable))

@@ -3,10 +3,23 @@
 import math
 from typing import Any
 
+import keras
+
 from paritylab.core.arrays import Array, Shape
 from paritylab.graph import Op
 from paritylab_adapters.keras.describe.table import Keywords, axes_of, describes, vectors
 from paritylab_adapters.keras.tensors import read
+
+
+def is_spelled_out(layer: Any, keywords: Keywords) -> bool:
+    """Whether a setting makes one of these layers more than the op that describes it."""
+    if isinstance(layer, keras.layers.EinsumDense):
+        if not (found := kernel_order(layer.equation)):
+            return True
+        made = math.prod(layer._kernel.shape[axis] for axis in found[0][: -found[1]])
+        return layer.bias is not None and math.prod(layer.bias.shape) != made
+    is_capped = keywords.get("reverse") and getattr(layer, "logit_soft_cap", None)
+    return bool(is_capped or getattr(layer, "rms_scaling", False))
 
 
 @describes("Dense")
@@ -39,12 +52,10 @@ def _einsum_dense(layer: Any, *_: Any) -> Op | None:
 
 
 @describes("Embedding", "ReversibleEmbedding")
-def _embedding(layer: Any, _: Shape, keywords: Keywords) -> Op | None:
+def _embedding(layer: Any, _: Shape, keywords: Keywords) -> Op:
     if keywords.get("reverse"):
         weight = read(layer.embeddings) if layer.tie_weights else read(layer.reverse_embeddings).T
-        return (
-            None if getattr(layer, "logit_soft_cap", None) else Op("dense", {}, {"weight": weight})
-        )
+        return Op("dense", {}, {"weight": weight})
     return Op("embedding", {}, {"weight": read(layer.embeddings)})
 
 
@@ -68,12 +79,8 @@ def _batch_norm(layer: Any, shape: Shape, keywords: Keywords) -> Op:
 
 
 @describes("LayerNormalization")
-def _layer_norm(layer: Any, shape: Shape, _: Keywords) -> Op | None:
-    return (
-        None
-        if layer.rms_scaling
-        else _norm(layer, shape, "layer", vectors(weight=layer.gamma, bias=layer.beta))
-    )
+def _layer_norm(layer: Any, shape: Shape, _: Keywords) -> Op:
+    return _norm(layer, shape, "layer", vectors(weight=layer.gamma, bias=layer.beta))
 
 
 @describes("RMSNormalization")

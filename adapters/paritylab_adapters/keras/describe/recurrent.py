@@ -47,6 +47,8 @@ def _recurrent(layer: Any, shape: Shape, keywords: Keywords) -> Op | None:
     if not all(functions) or random or (both and keywords.get("initial_state") is not None):
         return None
     function, gate = (op.settings.get("function", "linear") for op in filter(None, functions))
+    if gate == "leaky_relu":
+        return None
     states = [
         f"{name}{d}" for d in range(len(directions)) for name in ("hc" if kind == "lstm" else "h")
     ]
@@ -63,6 +65,7 @@ def _recurrent(layer: Any, shape: Shape, keywords: Keywords) -> Op | None:
             *(states if first.return_state else ()),
         ),
     }
+    settings |= {"slope": 0.2} if function == "leaky_relu" else {}
     each = [_cell_weights(direction.cell, kind) for direction in directions]
     weights = {role: np.stack([found[role] for found in each]) for role in each[0]}
     if keywords.get("mask") is not None:

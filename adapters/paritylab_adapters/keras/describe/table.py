@@ -3,8 +3,6 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import keras
-
 from paritylab.core.arrays import Array, Shape
 from paritylab.graph import Op
 from paritylab_adapters.keras.tensors import read
@@ -16,13 +14,12 @@ Describer = Callable[[Any, Shape, Keywords], Op | None]
 DESCRIBERS: dict[str, Describer] = {}
 
 
-def describer_for(operation: Any) -> Describer | None:
-    """None unless the operation runs Keras's own `call`."""
-    classes = type(operation).__mro__
+def describer_for(layer: Any) -> Describer | None:
+    """None unless the layer runs Keras's own `call`."""
+    classes = type(layer).__mro__
     if not next(cls for cls in classes if "call" in vars(cls)).__module__.startswith("keras."):
         return None
-    prefix = "" if isinstance(operation, keras.Layer) else "ops."
-    names = (prefix + cls.__name__ for cls in classes if cls.__module__.startswith("keras."))
+    names = (cls.__name__ for cls in classes if cls.__module__.startswith("keras."))
     return next((DESCRIBERS[name] for name in names if name in DESCRIBERS), None)
 
 

@@ -1,8 +1,9 @@
-"""Describe Keras's activations, arithmetic, reductions and moves."""
+"""Describe Keras's layers that are an activation, arithmetic or a move."""
 
 from typing import Any
 
 import numpy as np
+from keras.src.backend.common.masking import get_keras_mask
 
 from paritylab.core.arrays import Shape
 from paritylab.graph import Op
@@ -27,9 +28,8 @@ _RENAMED = {
 
 def activation(function: Any, shape: Shape) -> Op | None:
     """For one of `keras.activations`, or the name of one."""
-    if not isinstance(function, str) and not getattr(function, "__module__", "").startswith(
-        "keras."
-    ):
+    is_own = str(getattr(function, "__module__", "")).startswith("keras.")
+    if not (is_own or isinstance(function, str)):
         return None
     name = function if isinstance(function, str) else getattr(function, "__name__", "")
     name = _RENAMED.get(name, name)
@@ -55,9 +55,9 @@ def _relu(layer: Any, *_: Any) -> Op | None:
     return _function(name) if name else _function("clip", low=0.0, high=float(layer.max_value))
 
 
-@describes("Softmax", "ops.Softmax", "ops.LogSoftmax")
+@describes("Softmax")
 def _softmax(layer: Any, shape: Shape, keywords: Keywords) -> Op | None:
-    op = Op("softmax", {"axes": axes_of(layer.axis, shape), "log": "Log" in type(layer).__name__})
+    op = Op("softmax", {"axes": axes_of(layer.axis, shape), "log": False})
     return op if keywords.get("mask") is None else None
 
 
@@ -67,46 +67,23 @@ def _rescaling(layer: Any, *_: Any) -> Op | None:
     return None if np.any(layer.offset) or np.ndim(layer.scale) else op
 
 
-@describes("ops.Pad")
-def _pad(layer: Any, _: Shape, keywords: Keywords) -> Op:
-    value = float(keywords.get("constant_values") or 0)
-    return Op(
-        "pad", {"padding": tuple(map(tuple, layer.pad_width)), "mode": layer.mode, "value": value}
-    )
-
-
-def _arithmetic(function: str) -> Describer:
-    return lambda *_: Op("arithmetic", {"function": function})
-
-
-def _reduce(function: str) -> Describer:
-    def describe(layer: Any, shape: Shape, _: Keywords) -> Op:
-        axes = axes_of(range(len(shape)) if layer.axis is None else layer.axis, shape)
-        return Op("reduce", {"function": function, "axes": axes, "keepdims": layer.keepdims})
+def _merge(function: str) -> Describer:
+    def describe(layer: Any, shape: Shape, keywords: Keywords) -> Op | None:
+        # Keras lines up inputs of several ranks in its own way, and fills in masked positions.
+        inputs = keywords["inputs"]
+        masked = function == "mul" and any(get_keras_mask(x) is not None for x in inputs)
+        plain = not masked and all(len(x.shape) == len(shape) for x in inputs)
+        return Op("arithmetic", {"function": function}) if plain else None
 
     return describe
 
 
-def _named(function: str) -> Describer:
-    return lambda _, shape, __: activation(function, shape)
-
-
-_ARITHMETIC = {
-    "Add": "add",
-    "Subtract": "sub",
-    "Multiply": "mul",
-    "Maximum": "maximum",
-    "Minimum": "minimum",
-}
-_OPERATORS = _ARITHMETIC | {"Divide": "div", "TrueDivide": "div", "Power": "pow"}
-_PLAIN = (
-    "Absolute Erf Exp Log Negative Relu Relu6 Rsqrt Selu Sigmoid Silu Softplus Sqrt Square Tanh"
-)
-DESCRIBERS |= {name: _arithmetic(function) for name, function in _ARITHMETIC.items()}
-DESCRIBERS |= {f"ops.{name}": _arithmetic(function) for name, function in _OPERATORS.items()}
-DESCRIBERS |= {f"ops.{name}": _named(name.lower()) for name in _PLAIN.split()}
-DESCRIBERS |= {f"ops.{name}": _reduce(name.lower()) for name in ("Mean", "Sum", "Max", "Min")}
 DESCRIBERS |= {
+    "Add": _merge("add"),
+    "Subtract": _merge("sub"),
+    "Multiply": _merge("mul"),
+    "Maximum": _merge("maximum"),
+    "Minimum": _merge("minimum"),
     "Activation": lambda layer, shape, _: activation(layer.activation, shape),
     "LeakyReLU": lambda layer, *_: _function("leaky_relu", slope=float(layer.negative_slope)),
     "ELU": lambda layer, *_: _function("elu", alpha=layer.alpha),
@@ -117,14 +94,4 @@ DESCRIBERS |= {
     "Reshape": lambda layer, shape, _: Op("reshape", {"shape": (shape[0], *layer.target_shape)}),
     "Permute": lambda layer, *_: Op("transpose", {"order": (0, *layer.dims)}),
     "Concatenate": lambda layer, shape, _: Op("concat", {"axis": layer.axis % len(shape)}),
-    "ops.Concatenate": lambda layer, shape, _: Op("concat", {"axis": layer.axis % len(shape)}),
-    "ops.Gelu": lambda layer, *_: _function("gelu_tanh" if layer.approximate else "gelu"),
-    "ops.LeakyRelu": lambda layer, *_: _function("leaky_relu", slope=layer.negative_slope),
-    "ops.HardSigmoid": _named("hard_sigmoid"),
-    "ops.HardSilu": _named("hard_swish"),
-    "ops.Matmul": lambda *_: Op("matmul"),
-    "ops.Reshape": lambda layer, *_: Op("reshape", {"shape": tuple(layer.newshape)}),
-    "ops.Transpose": lambda layer, shape, _: Op(
-        "transpose", {"order": tuple(a % len(shape) for a in layer.axes or range(len(shape))[::-1])}
-    ),
 }

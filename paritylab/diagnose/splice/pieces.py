@@ -1,0 +1,106 @@
+"""What lies between the last values that agree and the splices: the fault, on each side."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from paritylab.core.sources import Source
+from paritylab.diagnose.splice.matching import Reading
+from paritylab.diagnose.splice.programs import Program, is_port, rearranges, unported
+from paritylab.diagnose.splice.search import Cut
+from paritylab.graph import Call
+from paritylab.replay.steps import Step
+
+
+def line_of(call: Call) -> Source | None:
+    return call.line or call.source
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """One side's part in a fault. It has no calls if that side does nothing there."""
+
+    program: Program
+    calls: Step
+    ends: tuple[str, ...]
+    reads: tuple[str, ...]  # the values that it starts from
+    strays: tuple[str, ...] = ()  # those of them that the other side's stretch does not read
+    readers: Step = ()  # the calls that take its ends, where only some of their readers do
+
+    @cached_property
+    def working(self) -> Step:
+        return tuple(call for call in self.calls if not rearranges(call))
+
+    @cached_property
+    def table_calls(self) -> Step:
+        """Those that compute from constants, positions and masks alone."""
+        activations = self.program.activations
+        return tuple(call for call in self.working if activations.isdisjoint(call.outputs))
+
+
+@dataclass(frozen=True)
+class Piece:
+    """One mistake, however many values of the span it spoils."""
+
+    ours: Stretch
+    theirs: Stretch
+    splices: Mapping[str, Reading]
+    left: float | None  # of the error at the span's end; None if that end was the earliest splice
+
+    def exchanged(self) -> "Piece":
+        return replace(self, ours=self.theirs, theirs=self.ours)
+
+
+def pieces(cut: Cut) -> list[Piece]:
+    """Splices belong to one mistake if they share a call or lie on the same lines."""
+    groups: list[tuple[list[str], set[object]]] = []
+    for key in sorted(cut.splices, key=cut.ours.keys.index):
+        keys, marks = [key], _marks(_piece(cut, [key]))
+        for group in [each for each in groups if each[1] & marks]:
+            groups.remove(group)
+            keys, marks = [*group[0], *keys], group[1] | marks
+        groups.append((keys, marks))
+    return [_piece(cut, keys) for keys, _ in groups]
+
+
+def _marks(piece: Piece) -> set[object]:
+    sides = enumerate((piece.ours, piece.theirs))
+    calls = [(side, call) for side, stretch in sides for call in stretch.calls]
+    calls = calls or [(0, call) for call in piece.ours.readers]
+    return {(side, line_of(call) or call.name) for side, call in calls}
+
+
+def _piece(cut: Cut, keys: list[str]) -> Piece:
+    splices = {key: cut.splices[key] for key in keys}
+    partners = [reading.key for reading in splices.values()]
+    settled = [(key, r.key) for key, r in {**cut.passed, **cut.splices}.items() if key not in keys]
+    pairs = [*cut.agreeing, *(pair for pair in settled if pair[1] not in partners)]
+    ours = _stretch(cut.ours, keys, {key for key, _ in pairs} - {*keys})
+    theirs = _stretch(cut.theirs, partners, {partner for _, partner in pairs})
+    shared = [pair for pair in pairs if pair[0] in ours.reads and pair[1] in theirs.reads]
+    readers = tuple(call for call in cut.ours.calls if set(call.inputs) & splices.keys())
+    later = cut.theirs.behind([r.key for r in cut.passed.values()], {*partners, *theirs.reads})
+    return Piece(
+        replace(ours, strays=_without(ours.reads, (key for key, _ in shared)), readers=readers),
+        replace(
+            theirs,
+            strays=_without(theirs.reads, (partner for _, partner in shared)),
+            readers=tuple(call for call in later if set(call.inputs) & {*partners}),
+        ),
+        splices,
+        cut.left,
+    )
+
+
+def _stretch(program: Program, ends: list[str], known: set[str]) -> Stretch:
+    calls = program.behind([end for end in ends if end not in known], known)
+    calls = tuple(call for call in calls if not is_port(call))
+    made = {key for call in calls for key in call.outputs}
+    needed = (*(key for call in calls for key in call.inputs), *ends)
+    reads = dict.fromkeys(unported(key) for key in needed if key not in made)
+    return Stretch(program, calls, tuple(dict.fromkeys(map(unported, ends))), tuple(reads))
+
+
+def _without(keys: Iterable[str], others: Iterable[str]) -> tuple[str, ...]:
+    dropped = set(others)
+    return tuple(key for key in keys if key not in dropped)

@@ -1,0 +1,208 @@
+"""Say what two stretches of code do differently: this op for that, this constant, this step missing."""
+
+import math
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from paritylab.core.errors import number
+from paritylab.diagnose.fitting import tidy
+from paritylab.diagnose.splice.pieces import Stretch
+from paritylab.diagnose.splice.programs import rearranges, unported
+from paritylab.diagnose.splice.tables import differing_tables
+from paritylab.graph import Call, Op
+from paritylab.replay.steps import Step, maker
+
+_MOST_CLAUSES = 6
+_OF_LAYOUT = {"axes", "axis", "channels_last", "equation", "in_axes", "index", "keepdims", "order"}
+_OF_LAYOUT |= {"out_shape", "shape", "sizes", "returns", "reverse", "broadcasts", "from_integers"}
+_UNSAID = {"type", "function", "keepdims", "channels_last", "cancellation", "broadcasts", "returns"}
+_ARITHMETIC = {  # with a constant; with the constant first; on two values
+    "add": ("adds {}", "adds {}", "adds two values"),
+    "sub": ("subtracts {}", "subtracts from {}", "subtracts one value from another"),
+    "mul": ("multiplies by {}", "multiplies by {}", "multiplies two values"),
+    "div": ("divides by {}", "divides {} by the value", "divides one value by another"),
+    "pow": ("raises to the power {}", "raises {} to that power", "raises one value to another"),
+    "maximum": ("keeps it above {}", "keeps it above {}", "takes the larger of two values"),
+    "minimum": ("keeps it below {}", "keeps it below {}", "takes the smaller of two values"),
+}
+_VERBS = {
+    "concat": "joins values",
+    "dense": "applies a dense layer",
+    "gather": "gathers elements",
+    "index": "picks elements",
+    "matmul": "multiplies two matrices",
+    "roll": "rolls",
+    "slice": "slices",
+    "split": "splits",
+    "table": "takes a table",
+    "transpose": "transposes",
+    "where": "chooses by a mask",
+}
+
+
+@dataclass(frozen=True)
+class Wording:
+    cause: str
+    values: tuple[Any, Any]  # A's and B's
+    explanation: str
+    fix: str
+    own: tuple[Step, Step] = field(default=((), ()))  # the calls that the other side has no like of
+
+    @classmethod
+    def of(cls, cause: str, values: tuple[Any, Any], a: str, b: str, **rest: Any) -> "Wording":
+        """`a` and `b` say what each side does, to follow "A" or "B"."""
+        return cls(cause, values, f"A {a}. B {b}.", f"Change B so that it {a}.", **rest)
+
+
+def constant(op: Op) -> float | None:
+    """The one number that an arithmetic op, a comparison or the like holds."""
+    weights = list(op.weights.values())
+    if len(weights) != 1 or math.prod(weights[0].shape) != 1:
+        return None
+    value = np.asarray(weights[0]).item()
+    if isinstance(value, complex):
+        return None
+    return tidy(float(value), 0.0)[0] if 1e-30 < abs(value) < 1e30 else float(value)
+
+
+def factor(op: Op) -> float | None:
+    """What an op multiplies by, if that is all it does."""
+    function, value = op.settings.get("function"), constant(op)
+    if op.kind != "arithmetic" or not value:
+        return None
+    divides = function == "div" and not op.settings.get("reverse")
+    return value if function == "mul" else 1 / value if divides else None
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, tuple | list):
+        return _shown(value[0]) if len(value) == 1 else f"({', '.join(map(_shown, value))})"
+    return number(float(f"{value:.7g}")) if isinstance(value, float) else str(value)
+
+
+def _subscript(index: Sequence[Any]) -> str:
+    def entry(each: Any) -> str:
+        if not isinstance(each, tuple | list):
+            return str(each)
+        return ":".join("" if n is None else str(n) for n in each).removesuffix(":")
+
+    return f"[{', '.join(map(entry, index))}]"
+
+
+def _settings(op: Op, names: Sequence[str]) -> str:
+    given = ((name, op.settings.get(name)) for name in names)
+    return ", ".join(_subscript(v) if n == "index" and v else f"{n}={_shown(v)}" for n, v in given)
+
+
+def _name(op: Op) -> str:
+    return str(op.settings.get("type" if op.kind == "opaque" else "function", op.kind))
+
+
+def clause(op: Op) -> str:
+    """What an op does, to follow "A" or "B"."""
+    settings, value = op.settings, constant(op)
+    if op.kind == "arithmetic":
+        forms = _ARITHMETIC[settings["function"]]
+        form = forms[bool(settings.get("reverse")) if op.weights else 2]
+        return form.format("a table" if value is None else _shown(value))
+    details = _settings(op, [n for n, v in settings.items() if n not in _UNSAID and v is not None])
+    details = ", ".join(filter(None, ["" if value is None else f"with {_shown(value)}", details]))
+    verb = _VERBS.get(op.kind, f"applies {_name(op)}")
+    if op.kind in ("reduce", "statistic", "cumulative"):
+        verb = f"takes the {'running ' * (op.kind == 'cumulative')}{_name(op)}"
+    return f"{verb} ({details})" if details else verb
+
+
+def clauses(calls: Sequence[Call]) -> str:
+    said = list(dict.fromkeys(clause(call.op) for call in calls))
+    more = f", and {len(said) - _MOST_CLAUSES} more steps" * (len(said) > _MOST_CLAUSES)
+    return ", then ".join(said[:_MOST_CLAUSES]) + more
+
+
+def _essence(op: Op) -> Hashable:
+    """What two ops share if they do the same in another layout or spelling."""
+    if (scale := factor(op)) is not None:
+        return "mul", f"{scale:.6g}"
+    value = constant(op)
+    if (_name(op), value) in (("square", None), ("pow", 2)):
+        return "square"
+    ordered = _name(op) in ("sub", "div", "pow") and bool(op.settings.get("reverse"))
+    rest = _settings(op, sorted(op.settings.keys() - _OF_LAYOUT - _UNSAID))
+    return op.kind, _name(op), value and f"{value:.6g}", ordered, rest
+
+
+def _own(a: Step, b: Step, essence: Callable[[Op], Hashable]) -> tuple[Step, Step]:
+    """Each side's calls, less those that the other side has the like of."""
+    only_a, only_b = [], [(essence(call.op), call) for call in b]
+    for call in a:
+        like = next((each for each in only_b if each[0] == essence(call.op)), None)
+        if like:
+            only_b = [each for each in only_b if each is not like]
+        else:
+            only_a.append(call)
+    return tuple(only_a), tuple(call for _, call in only_b)
+
+
+def _of_steps(only_a: Step, only_b: Step) -> Wording:
+    a, b, own = clauses(only_a), clauses(only_b), (only_a, only_b)
+    if not b:
+        return Wording("code", (a, "none"), f"A {a}. B does not.", f"Add a step to B that {a}.", own)
+    if not a:
+        text = f"B {b}. A does not."
+        return Wording("code", ("none", b), text, f"Remove the step of B that {b}.", own)
+    values: tuple[Any, Any] = a, b
+    x, y = only_a[0].op, only_b[0].op
+    is_one_op = all(len({clause(call.op) for call in calls}) == 1 for calls in own)
+    if is_one_op and (x.kind, _name(x)) == (y.kind, _name(y)):
+        names = sorted((x.settings.keys() | y.settings.keys()) - _UNSAID)
+        names = [name for name in names if _settings(x, [name]) != _settings(y, [name])]
+        if constant(x) != constant(y):
+            values = constant(x), constant(y)
+        elif names and x.kind != "arithmetic":
+            values = _settings(x, names), _settings(y, names)
+            a, b = (f"applies {_name(x)} with {value}" for value in values)
+    return Wording.of("code", values, a, b, own=own)
+
+
+def _origin(stretch: Stretch, key: str) -> str:
+    trace = stretch.program.trace
+    call = maker(trace, key) if key in trace.producer else stretch.program.producer[key]
+    while rearranges(call) and len(call.outputs) == 1 and call.inputs[0] in trace.producer:
+        call = trace.producer[unported(call.inputs[0])]
+    part = f"result {call.outputs.index(key)}" if key in call.outputs[1:] else "the result"
+    return f"{part} of '{call.layer}'"
+
+
+def _wordings(a: Stretch, b: Stretch, tolerance: float) -> Iterator[Wording]:
+    """From the plainest kind of difference to the least plain."""
+    steps = _own(a.working, b.working, _essence)
+    tables = differing_tables(a, b, tolerance)
+    if any(steps):
+        found = _of_steps(*steps)
+        text = " ".join([found.explanation, *(table.text for table in tables[:1])])
+        yield Wording(found.cause, found.values, text, found.fix, found.own)
+    for table in tables[:1]:
+        own = (table.user_a,), (table.user_b,)
+        yield Wording(table.cause, table.values, table.text, table.fix, own)
+    if a.strays and b.strays:
+        x, y = (_origin(stretch, stretch.strays[0]) for stretch in (a, b))
+        yield Wording.of("code", (x, y), f"reads {x}", f"reads {y}")
+    for calls in ((a.working, b.working), (a.calls, b.calls)):
+        if any(steps := _own(*calls, clause)):
+            yield _of_steps(*steps)
+
+
+def describe(a: Stretch, b: Stretch, tolerance: float) -> Wording | None:
+    """None if both sides run the same ops, with the same settings, on the same values."""
+    return next(_wordings(a, b, tolerance), None)
+
+
+REARRANGED = Wording(
+    "code",
+    (None, None),
+    "Both sides take the same steps here, but B hands them their values in another order or layout.",
+    "Give B's step its arguments in the order and the layout that A's gets them.",
+)

@@ -60,7 +60,8 @@ def imitations(explanation: Explanation, link: str, is_part: bool) -> dict[str, 
 
 
 def _mistake(fault: Finding) -> object:
-    return fault.cause, repr(fault.a), repr(fault.b), fault.also
+    lines = repr(fault.code) if fault.cause == "code" else ""
+    return fault.cause, repr(fault.a), repr(fault.b), fault.also, lines
 
 
 def with_effects(

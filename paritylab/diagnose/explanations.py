@@ -1,4 +1,4 @@
-"""Give the best explanation of a step that differs: one cause, or one for each of its halves."""
+"""Explain a step from the catalogue of causes: one cause, or one for each of its halves."""
 
 import itertools
 from collections import Counter
@@ -43,14 +43,14 @@ class Explanation:
         return self.finding.confirmed and not any(guess.loose for guess in guesses)
 
 
-def explain(whole: Case, familiar: Familiar) -> list[Explanation]:
+def from_catalogue(whole: Case, familiar: Familiar) -> list[Explanation]:
     """In our order. There are several if the layers of a step each have their own fault."""
     case = narrowed(whole)
     explanation = _as_one(case, familiar)
     if explanation.is_plain and not explanation.finding.further:
         return [explanation]
     for front, back in itertools.islice(halves(case), _MOST_CUTS):
-        parts = [*explain(front, familiar), _as_one(back, familiar)]
+        parts = [*from_catalogue(front, familiar), _as_one(back, familiar)]
         causes = Counter(cause for p in parts for cause in (p.finding.cause, *p.finding.also))
         if any(causes[cause] > 1 for cause in _OF_ORDER):
             continue  # the layer suits its own side's order, so the cut made both

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from paritylab.align.nodes import unpadded
 from paritylab.diagnose.search import Proof
+from paritylab.diagnose.splice.lines import lines_of_layer
 from paritylab.graph import Call, Op, Trace
 from paritylab.isolate.links import Plan, oriented
 from paritylab.isolate.main_calls import main_call
@@ -24,8 +25,9 @@ def located(
     ours = ours or _culprit(plan.ours, case.step, link.key)
     a, b = oriented(plan, ours, theirs or _their_call(case, ours))
     return Finding(
-        a.layer, b.layer, cause, False, source=b.source, error=link.gap.error, certain=link.isolated
-    )
+        a.layer, b.layer, cause, False, source=b.source, error=link.gap.error,
+        certain=link.isolated, code={"a": lines_of_layer(a), "b": lines_of_layer(b)},
+    )  # fmt: skip
 
 
 def _culprit(trace: Trace, step: Sequence[Call], end: str) -> Call:
@@ -47,7 +49,7 @@ def _their_call(case: Case, ours: Call) -> Call:
         products = [call for call in case.their_step if call.op.kind in LINEAR]
         inputs = [unpadded(theirs, products[0])] if products else []
         inputs += [links[key].partner for key in starts(case.step) if key in links]
-        if inputs:
+        if inputs and (theirs.wired or maker(theirs, inputs[0]).op.kind != "input"):
             return maker(theirs, inputs[0])
     return _culprit(theirs, case.their_step, case.link.partner)
 

@@ -24,13 +24,14 @@ def _limit(dtype: np.dtype[np.generic]) -> float:
 
 
 def began_out_of_range(case: Case) -> bool:
-    """Whether the step was fed the result of an earlier overflow."""
+    """Whether the step was fed the result of an earlier overflow, and not just a mask's fill."""
     for key in starts(case.step):
         value = case.value(key)
-        if not _finite(value) or finite_peak(value) >= _limit(
-            dtype_named(case.trace.values[key].dtype)
-        ):
-            return True
+        limit = _limit(dtype_named(case.trace.values[key].dtype))
+        if not _finite(value) or finite_peak(value) >= limit:
+            is_fill = bool((value.astype(np.float64) < limit).all())
+            if not is_fill or not (_finite(case.ours) or _finite(case.theirs)):
+                return True
     return False
 
 

@@ -9,6 +9,7 @@ from itertools import count, takewhile
 from typing import Any
 
 from paritylab.budgets.budget import Budget
+from paritylab.diagnose.choosing import found_by_splice
 from paritylab.diagnose.effect import Imitation, imitations
 from paritylab.diagnose.explanations import Explanation
 from paritylab.diagnose.picture import picture
@@ -54,7 +55,7 @@ class Outcome:
                     downstream.add(key)
                 elif key in self._undone:
                     statuses[key] = "undone"
-                elif not links[key].passed or (key in downstream and not links[key].isolated):
+                elif _says_nothing(links[key]) or (key in downstream and not links[key].isolated):
                     statuses[key] = "unjudged"
                 else:
                     statuses[key] = "inherited" if key in downstream else "ok"
@@ -92,6 +93,8 @@ class Outcome:
             found, proof = explanation.finding, explanation.proof
             if proof:
                 self.familiar.update(signature(proof.case, guess) for guess in proof.guesses)
+            else:
+                self.familiar.add(found_by_splice(found))
             for layer, way in imitations(
                 explanation, link.key, is_part or len(explanations) > 1
             ).items():
@@ -122,6 +125,11 @@ class Outcome:
     def faults_at(self, key: str) -> list[Finding]:
         """Those of the step that ends at a pair."""
         return [self.faults[name] for name in takewhile(self.faults.__contains__, _names(key))]
+
+
+def _says_nothing(link: Link) -> bool:
+    """It differs and nothing was blamed, or both sides are all NaN."""
+    return not link.passed or (link.gap.nan and not link.gap.peak)
 
 
 def _names(key: str) -> Iterator[str]:

@@ -6,11 +6,13 @@ from dataclasses import replace
 from functools import cache
 
 from paritylab.diagnose.attention.explaining import explain_attention
+from paritylab.diagnose.choosing import explain
 from paritylab.diagnose.effect import with_effects
-from paritylab.diagnose.explanations import Explanation, explain, unknown
+from paritylab.diagnose.explanations import Explanation, unknown
 from paritylab.diagnose.latent import latent_differences
 from paritylab.diagnose.overflow import began_out_of_range
 from paritylab.diagnose.search import prove_at_once
+from paritylab.diagnose.splice.cases import Splicer
 from paritylab.diagnose.subtle_faults import (
     mistaken_for_noise,
     shrunk_by_pools,
@@ -60,7 +62,7 @@ def _examine_suspects(host: Host, outcome: Outcome) -> None:
     isolation, links = outcome.isolation, outcome.isolation.links
     opaque = [link for link in isolation.suspects if _needs_live_jitter(isolation, link)]
     moved = host.submit(step_sensitivity, isolation, opaque).result() if opaque else {}
-    blamed: set[str] = set()
+    blamed, splicer = set[str](), Splicer(host)
     passed = [link for link in links.values() if link.passed and link.isolated]
     vouched_for = cache(lambda: {call.name for each in passed for call in isolation.our_step(each)})
     for link in isolation.suspects:
@@ -71,7 +73,7 @@ def _examine_suspects(host: Host, outcome: Outcome) -> None:
             continue
         if link.key in moved:
             case = replace(case, budget=link.budget.widened(moved[link.key]))
-        _examine(case, outcome)
+        _examine(case, outcome, splicer)
         if link.key in outcome.faults:
             blamed |= _tainted(case, outcome.faults[link.key]) - vouched_for()
 
@@ -95,7 +97,7 @@ def _needs_live_jitter(isolation: Isolation, link: Link) -> bool:
     return link.isolated and not can_shake(step) and not is_random(step)
 
 
-def _examine(case: Case, outcome: Outcome) -> None:
+def _examine(case: Case, outcome: Outcome, splicer: Splicer) -> None:
     link = case.link
     if is_random(case.step) and is_random(case.their_step):
         return  # neither side is wrong, and the verdict says that nothing can be told
@@ -111,13 +113,13 @@ def _examine(case: Case, outcome: Outcome) -> None:
         outcome.set_budget(link.key, budget, budget.allows(link.gap))
         if budget.allows(link.gap):
             return
-    outcome.blame(link, _diagnose(case, outcome))
+    outcome.blame(link, _diagnose(case, outcome, splicer))
 
 
-def _diagnose(case: Case, outcome: Outcome) -> list[Explanation]:
+def _diagnose(case: Case, outcome: Outcome, splicer: Splicer) -> list[Explanation]:
     if not case.link.isolated or case.budget.allows(case.link.gap):
         return [Explanation(case, unknown(case))]
-    return explain(case, outcome.familiar)
+    return explain(case, outcome.familiar, splicer)
 
 
 def _precision_notes(outcome: Outcome) -> Iterator[Finding]:

@@ -19,6 +19,7 @@ from paritylab.diagnose.attention.forms import Form, Projections
 from paritylab.diagnose.attention.search import Observation, identify, nearest, reconciled
 from paritylab.diagnose.attention.sites import Layout, Site, find_sites, last_mixing
 from paritylab.diagnose.attention.words import describe
+from paritylab.diagnose.splice.names import OF_MODULES
 from paritylab.graph import Call, Trace
 from paritylab.isolate.links import Isolation, Link, oriented
 from paritylab.ops import computable
@@ -52,6 +53,7 @@ def explain_attention(
 ) -> AttentionFindings:
     """The cause of each fault that lies in an attention. `earlier` are the decoding steps before."""
     ours = isolation.plan.ours
+    faults = {key: fault for key, fault in faults.items() if fault.cause not in OF_MODULES}
     suspected = [
         (site, ends)
         for site in (find_sites(ours) if faults else ())
@@ -60,23 +62,40 @@ def explain_attention(
     ]
     contexts = _our_contexts(host, isolation, [site for site, _ in suspected])
     links, pending, found = isolation.links, dict(faults), AttentionFindings()
+    unsolved: set[str] = set()
     for site, ends in suspected:
         inside = [key for key in pending if key in site.inside]
         if site.context not in contexts or not (inside or ends[0].key in pending):
             continue
+        known = pending[inside[0] if inside else ends[0].key]
+        if known.confirmed and repr(known.code) in unsolved:
+            continue  # the same code failed to fit any form in an earlier layer
         if not (solved := _solve(isolation, site, contexts[site.context], ends, earlier)):
+            unsolved.add(repr(known.code))
             continue
         keys = list(dict.fromkeys([*inside, *({solved.end.key} & pending.keys())]))
         finding = _worded(isolation, site, solved, links[keys[0]]) if keys else None
         for key in keys:
             link = links[key]
             if finding:
-                found.causes[key] = finding
+                found.causes[key] = _with_lines(finding, pending[key])
                 del pending[key]
             elif solved.ours.rope != "none" and not link.rule and solved.angles.allows(link.gap):
                 found.rounding[key] = solved.angles
                 del pending[key]
     return found
+
+
+def _with_lines(finding: Finding, known: Finding) -> Finding:
+    """The form names the mistake, and the splice has found its lines."""
+    if known.confirmed and not finding.confirmed:
+        return known
+    parts = known, *known.further
+    first, *rest = (
+        replace(part, code=next((p for p in parts if p.cause == part.cause), known).code)
+        for part in (finding, *finding.further)
+    )
+    return replace(first, further=tuple(rest))
 
 
 def _ends(isolation: Isolation, site: Site, faults: Mapping[str, Finding]) -> list[Link]:

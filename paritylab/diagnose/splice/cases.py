@@ -22,7 +22,6 @@ from paritylab.graph import Call, weight_size
 from paritylab.isolate.links import Isolation
 from paritylab.judge.case import Case, Effort
 from paritylab.judge.reframe import mirrored
-from paritylab.ops import computable
 from paritylab.replay.rerun import rerun
 from paritylab.replay.steps import Step, maker
 from paritylab.report.findings import Finding
@@ -112,13 +111,18 @@ def narrowed_to(case: Case, found: Difference, part: Piece) -> Case | None:
     ((key, reading),) = part.splices.items()
     (ours, theirs), view = (part.ours, part.theirs), reading.view
     key, partner = unported(key), reading.key
-    if not view or not all(k in s.program.trace.values for s in (ours, theirs) for k in (*s.reads, *s.ends)):
+    if not view or not all(
+        k in s.program.trace.values for s in (ours, theirs) for k in (*s.reads, *s.ends)
+    ):
         return None
     if found.ours_is_a != case.isolation.plan.ours_is_a:
         view = view.inverse(theirs.program.value(partner).shape)
         ours, theirs, key, partner = theirs, ours, partner, key
     step, their_step = _recorded(ours, case.step), _recorded(theirs, case.their_step)
-    mine, other = ours.program.value(key), np.asarray(view(theirs.program.value(partner)), order="C")
+    mine, other = (
+        ours.program.value(key),
+        np.asarray(view(theirs.program.value(partner)), order="C"),
+    )
     link = replace(case.link, key=key, partner=partner, view=view, gap=measure(mine, other))
     return replace(
         case, link=link, key=key, step=step, observed=step, their_step=their_step,

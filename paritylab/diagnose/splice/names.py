@@ -117,7 +117,10 @@ def _routing(a: Stretch, b: Stretch, wording: Wording) -> Wording | None:
 
 
 def _joins(call: Call) -> bool:
-    return _function(call) in ("add", "where", "add_matmul") and len(call.op.weights) + len(call.inputs) > 1
+    return (
+        _function(call) in ("add", "where", "add_matmul")
+        and len(call.op.weights) + len(call.inputs) > 1
+    )
 
 
 def _weighs_values(program: Program, call: Call) -> bool:
@@ -154,7 +157,9 @@ def _score_table(a: Stretch, b: Stretch, wording: Wording) -> Wording | None:
     for stretch, own in zip((a, b), wording.own):
         if not all(_joins(call) or makes_table(stretch.program, call) for call in own):
             return None
-        tables += [each for each in _score_tables(stretch, own or stretch.working) if each is not None]
+        tables += [
+            each for each in _score_tables(stretch, own or stretch.working) if each is not None
+        ]
     if len(kinds := set(map(_is_mask, tables))) != 1:
         return None
     cause, what = ("attention-mask", "mask") if kinds.pop() else ("position-bias", "bias")
@@ -169,7 +174,9 @@ def _norm_eps(a: Stretch, b: Stretch, wording: Wording) -> Wording | None:
         program = stretch.program
         if not own or any(_function(call) != "add" or not constant(call.op) for call in own):
             return None
-        before = program.producer.get(key := unported(own[0].inputs[0])) or program.trace.producer[key]
+        before = (
+            program.producer.get(key := unported(own[0].inputs[0])) or program.trace.producer[key]
+        )
         after = {_function(call) for _, call in following(program, own[0].outputs, rearranges)}
         if _function(before) not in ("mean", "var") or after.isdisjoint(("rsqrt", "sqrt", "pow")):
             return None

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from paritylab.core.arrays import Array
-from paritylab.graph import Call, Op
 from paritylab.diagnose.splice.programs import Program
+from paritylab.graph import Call, Op
 from paritylab.ops import computable, evaluate
 from paritylab.ops.roles import in_order
 
@@ -105,7 +105,9 @@ def _rope(w: _Writer, op: Op) -> None:
     rest = []
     if dims < width:
         every = [(None, None, None)] * last
-        x, *rest = (w.add("slice", x, index=(*every, (*s, None))) for s in ((0, dims), (dims, None)))
+        x, *rest = (
+            w.add("slice", x, index=(*every, (*s, None))) for s in ((0, dims), (dims, None))
+        )
     swapped = w.add("index", x, weights={"fixed1": partners}, index=("...", "positions"))
     turned = w.arithmetic("mul", swapped, signs.astype(np.float32))
     cos, sin = (w.add("activation", angles, function=name) for name in ("cos", "sin"))

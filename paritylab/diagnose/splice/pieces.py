@@ -46,6 +46,7 @@ class Piece:
     theirs: Stretch
     splices: Mapping[str, Reading]
     left: float | None  # of the error at the span's end; None if that end was the earliest splice
+    parts: tuple["Piece", ...] = ()  # one for each splice, if there are several
 
     def exchanged(self) -> "Piece":
         return replace(self, ours=self.theirs, theirs=self.ours)
@@ -89,6 +90,7 @@ def _piece(cut: Cut, keys: list[str]) -> Piece:
         ),
         splices,
         cut.left,
+        tuple(_piece(cut, [key]) for key in keys if len(keys) > 1),
     )
 
 

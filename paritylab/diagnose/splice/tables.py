@@ -88,7 +88,9 @@ def _worded(
         f"At {list(map(int, first))}, A has {values[0]:g} and B {values[1]:g}."
     )
     fix = f"Give '{user_b.layer}' in B the {what} that A has."
-    return TableDifference("weights-differ" if is_weight else "code", values, text, fix, user_a, user_b)
+    return TableDifference(
+        "weights-differ" if is_weight else "code", values, text, fix, user_a, user_b
+    )
 
 
 def _relations(a: Array, b: Array, tolerance: float) -> Iterator[str]:

@@ -149,7 +149,9 @@ def _own(a: Step, b: Step, essence: Callable[[Op], Hashable]) -> tuple[Step, Ste
 def _of_steps(only_a: Step, only_b: Step) -> Wording:
     a, b, own = clauses(only_a), clauses(only_b), (only_a, only_b)
     if not b:
-        return Wording("code", (a, "none"), f"A {a}. B does not.", f"Add a step to B that {a}.", own)
+        return Wording(
+            "code", (a, "none"), f"A {a}. B does not.", f"Add a step to B that {a}.", own
+        )
     if not a:
         text = f"B {b}. A does not."
         return Wording("code", ("none", b), text, f"Remove the step of B that {b}.", own)

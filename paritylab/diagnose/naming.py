@@ -24,9 +24,10 @@ def located(
     plan, link = case.isolation.plan, case.link
     ours = ours or _culprit(plan.ours, case.step, link.key)
     a, b = oriented(plan, ours, theirs or _their_call(case, ours))
+    lines = map(lines_of_layer, oriented(plan, plan.ours, plan.theirs), (a, b))
     return Finding(
         a.layer, b.layer, cause, False, source=b.source, error=link.gap.error,
-        certain=link.isolated, code={"a": lines_of_layer(a), "b": lines_of_layer(b)},
+        certain=link.isolated, code=dict(zip("ab", lines)),
     )  # fmt: skip
 
 

@@ -20,6 +20,8 @@ def describe_pattern(case: Case) -> str:
     if case.ours.shape != case.theirs.shape:
         shapes = oriented(plan, case.ours.shape, case.theirs.shape)
         return "The shapes differ: {} in A and {} in B.".format(*shapes)
+    if np.iscomplexobj(case.ours) or np.iscomplexobj(case.theirs):
+        return ""
     ours = np.nan_to_num(case.ours.astype(np.float64), posinf=0, neginf=0)
     lack = case.residual(case.ours)
     if lack is None or not lack.ndim or not lack.any():

@@ -16,7 +16,7 @@ def picture(case: Case) -> Picture | None:
         return None
     layout = case.trace.values[case.key].layout or ""
     channel = case.channel_axis(case.key)
-    ours, theirs = (x.astype(np.float32, copy=False) for x in (case.ours, case.theirs))
+    ours, theirs = (np.real(x).astype(np.float32, copy=False) for x in (case.ours, case.theirs))
     with np.errstate(all="ignore"):
         squares = np.square(ours - theirs)
         others = tuple(axis for axis in range(ours.ndim) if axis != channel)

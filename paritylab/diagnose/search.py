@@ -59,8 +59,8 @@ def prove(views: Sequence[Case], familiar: Container[tuple[Any, ...]] = ()) -> P
             if not any(guess.loose for guess in proof.guesses):
                 return proof
             fallback = fallback or proof
-        # Weights that were solved for give way to any other explanation; a single number does not.
-        if fallback and fallback.guesses[0].cause != "weights-differ":
+        # Many numbers that were solved for give way to any other explanation; one does not.
+        if fallback and fallback.guesses[0].cause not in ("weights-differ", "preprocessing"):
             break
     return fallback
 

@@ -128,8 +128,8 @@ class Outcome:
 
 
 def _says_nothing(link: Link) -> bool:
-    """It differs and nothing was blamed, or both sides are all NaN."""
-    return not link.passed or (link.gap.nan and not link.gap.peak)
+    """It differs and nothing was blamed, rounding could hide a fault, or both sides are all NaN."""
+    return not link.passed or link.budget.doubtful or (link.gap.nan and not link.gap.peak)
 
 
 def _names(key: str) -> Iterator[str]:

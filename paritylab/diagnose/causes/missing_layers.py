@@ -19,6 +19,8 @@ def _layer_name(op: Op) -> str | None:
     """What to call an op that counts as a layer. Stray arithmetic does not."""
     if op.kind == "norm":
         return f"{op.settings['form']} norm"
+    if op.kind == "normalize":
+        return "unit-length normalisation"
     if op.kind == "softmax":
         return "log-softmax" if op.settings.get("log") else "softmax"
     if op.kind in (*LINEAR, "pool", "adaptive_pool", "resize", "rnn"):

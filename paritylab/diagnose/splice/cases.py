@@ -111,9 +111,7 @@ def narrowed_to(case: Case, found: Difference, part: Piece) -> Case | None:
     ((key, reading),) = part.splices.items()
     (ours, theirs), view = (part.ours, part.theirs), reading.view
     key, partner = unported(key), reading.key
-    if not view or not all(
-        k in s.program.trace.values for s in (ours, theirs) for k in (*s.reads, *s.ends)
-    ):
+    if not view or not all(map(_is_recorded, (ours, theirs))):
         return None
     if found.ours_is_a != case.isolation.plan.ours_is_a:
         view = view.inverse(theirs.program.value(partner).shape)
@@ -130,6 +128,12 @@ def narrowed_to(case: Case, found: Difference, part: Piece) -> Case | None:
     )  # fmt: skip
 
 
+def _is_recorded(stretch: Stretch) -> bool:
+    program = stretch.program
+    keys = (*stretch.ends, *program.activations.intersection(stretch.reads))
+    return all(key in program.trace.values for key in keys)
+
+
 def _recorded(stretch: Stretch, step: Step) -> Step:
     names = {unopened(stretch.program, call).name for call in stretch.calls}
     return tuple(call for call in step if call.name in names)
@@ -142,7 +146,7 @@ def _blamed(stretch: Stretch, own: Step) -> Call:
         if call.op.kind != "output":
             return call
     key = stretch.ends[0]
-    return maker(program.trace, key) if key in program.trace.producer else program.producer[key]
+    return maker(program.trace, key) if key in program.trace.producer else program.maker(key)
 
 
 def _module(stretch: Stretch, call: Call) -> str:

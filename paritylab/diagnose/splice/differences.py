@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from paritylab.core.arrays import Array
+from paritylab.diagnose.splice.constants import with_constants
 from paritylab.diagnose.splice.lines import MOST_LINES, lines_of, needed_lines
 from paritylab.diagnose.splice.matching import Reading, Tolerance, difference
 from paritylab.diagnose.splice.names import named
@@ -38,7 +39,13 @@ class Difference:
 
     @cached_property
     def _read(self) -> Wording | None:
-        return describe(*self.sides, self.tolerance)
+        ours = self.piece.ours.program
+        key, reading = next(iter(self.piece.splices.items()))
+        tables = None
+        if key not in ours.activations and self.piece.fits:
+            tables = ours.value(key), reading.onto(ours.value(key))
+        oriented = tables if self.ours_is_a or not tables else (tables[1], tables[0])
+        return describe(*self.sides, oriented, self.tolerance)
 
     @cached_property
     def wording(self) -> Wording:
@@ -47,7 +54,7 @@ class Difference:
     @cached_property
     def code(self) -> Mapping[str, tuple[CodeLine, ...]]:
         (a, b), own = self.sides, self.wording.own
-        return {"a": lines_of(a, b, *own), "b": lines_of(b, a, *own[::-1])}
+        return {"a": lines_of(a, b, own[0]), "b": lines_of(b, a, own[1])}
 
     @cached_property
     def is_short(self) -> bool:
@@ -65,7 +72,7 @@ class Difference:
         calls = [call for stretch in self.sides for call in stretch.calls]
         if any(call.guessed or call.op.is_random or _is_hidden(call) for call in calls):
             return False
-        return self._read is not None or all(computable(call.op) for call in calls)
+        return self._read is not None or all(computable(c.op) for c in calls if c.inputs)
 
     @cached_property
     def is_proven(self) -> bool:
@@ -114,7 +121,7 @@ def splice(
         error = difference(result, end.turned.reshape(end.shape))
         return error if error <= allowed else math.inf
 
-    ours, theirs = opened(ours, theirs), opened(theirs, ours)
+    ours, theirs = opened(with_constants(ours), theirs), opened(with_constants(theirs), ours)
     search = Search(ours, theirs, end, tolerance, effort or Effort(-MOST_EFFORT))
     cut = search.run(error_at_end or within_rounding)
     return [Difference(piece, ours_is_a, allowed) for piece in pieces(cut)]

@@ -1,15 +1,17 @@
 """Choose the few lines of a side's source that hold a fault."""
 
 import ast
+import itertools
 import linecache
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 
 from paritylab.core.sources import Source
+from paritylab.diagnose.splice.constants import preparing
 from paritylab.diagnose.splice.opening import unopened
 from paritylab.diagnose.splice.pieces import Stretch, line_of
-from paritylab.diagnose.splice.programs import rearranges, unported
-from paritylab.graph import Call
+from paritylab.diagnose.splice.programs import is_given, rearranges, unported
+from paritylab.graph import Call, Trace
 from paritylab.ops.kinds import LEARNED
 from paritylab.report.findings import CodeLine
 
@@ -25,9 +27,13 @@ def code_lines(sources: Iterable[Source | None]) -> tuple[CodeLine, ...]:
     return tuple(sorted(lines, key=lambda line: (files.index(line.file), line.line)))
 
 
-def lines_of_layer(call: Call) -> tuple[CodeLine, ...]:
-    """Where a layer was made, and where it ran."""
-    return code_lines([call.source, call.line])
+def lines_of_layer(trace: Trace, call: Call) -> tuple[CodeLine, ...]:
+    """Where a layer was made, where it ran, and what prepared its weights."""
+    return code_lines([call.source, call.line, *_prepared(trace, call)])
+
+
+def _prepared(trace: Trace, call: Call) -> list[Source]:
+    return _distinct(each for each in reversed(preparing(trace, call)) if not is_given(each))
 
 
 def _distinct(calls: Iterable[Call]) -> list[Source]:
@@ -44,39 +50,40 @@ def needed_lines(stretch: Stretch, other: Stretch) -> list[Source]:
     return _distinct(call for call in stretch.working if call.name not in tables)
 
 
-def lines_of(
-    stretch: Stretch, other: Stretch, own: Sequence[Call], others_own: Sequence[Call]
-) -> tuple[CodeLine, ...]:
+def lines_of(stretch: Stretch, other: Stretch, own: Sequence[Call]) -> tuple[CodeLine, ...]:
     """The stretch's lines and then, as far as there is room, those that may have led to the fault.
 
-    `own` are its calls that the `other` has no like of, and `others_own` the reverse.
+    `own` are its calls that the `other` has no like of.
     """
+    program = stretch.program
     lines: list[Source | None] = [*needed_lines(stretch, other), *_distinct(own)]
-    moves = _distinct(reversed(stretch.calls))
+    moves = _distinct(call for call in reversed(stretch.calls) if not is_given(call))
     if not stretch.working:
         lines += [*moves, *_seam(stretch)]
-    elif not own or not others_own:  # the same steps on other values, or one step too few
-        lines += [*moves, *_feeding(stretch, stretch.strays or stretch.reads)]
+    elif not own:  # the same steps on other values, or a step too few
+        lines += [*moves, *_distinct(_makers(stretch, stretch.strays or stretch.reads))]
     if stretch.strays and other.strays:
-        lines += _feeding(stretch, stretch.strays, steps=2)
-    for call in (unopened(stretch.program, call) for call in own):
+        lines += _distinct(_makers(stretch, stretch.strays, steps=2))
+    for call in (unopened(program, call) for call in own):
         is_layer = call.op.kind in LEARNED or call.layer == call.parent
-        lines += [call.source] * is_layer + _definitions(line_of(call))
-    return code_lines([*lines, *moves])
+        lines += [*[call.source] * is_layer, *_prepared(program.trace, call)]
+        lines += _definitions(program.trace, line_of(call))
+    callers = (call.callers[0] for call in own or stretch.working if call.callers)
+    return code_lines([*lines, *moves, *callers])
 
 
-def _feeding(stretch: Stretch, keys: Sequence[str], steps: int = 1) -> list[Source]:
-    """The lines that made these values, back to as many calls that compute. The nearest first."""
+def _makers(stretch: Stretch, keys: Sequence[str], steps: int = 1) -> list[Call]:
+    """The calls that made these values, back to as many calls that compute. The nearest first."""
     program, found = stretch.program, []
     pending = [(key, steps) for key in keys]
     while pending and len(found) < 4 * MOST_LINES:
         key, left = pending.pop(0)
-        call = program.producer.get(key) or program.trace.producer.get(key)
-        if call and left and call.op.kind != "input":
+        call = program.maker(key)
+        if left and call.op.kind != "input":
             found.append(call)
             left = 0 if call.op.kind in LEARNED else left - (not rearranges(call))
             pending += [(unported(each), left) for each in call.inputs]
-    return _distinct(found)
+    return found
 
 
 def _seam(stretch: Stretch) -> Iterator[Source]:
@@ -86,12 +93,17 @@ def _seam(stretch: Stretch) -> Iterator[Source]:
     for call in readers:  # it grows, to the first calls that compute
         if rearranges(call) and len(readers) < 4 * MOST_LINES:
             readers += [each for key in call.outputs for each in consumers.get(key, ())]
-    before, after = _feeding(stretch, stretch.reads), _distinct(readers)
-    yield from (*before[:1], *after[:1])
-    for first, last in zip(before[:1], after[:1]):
-        if first.file == last.file and last.line - first.line <= _WIDEST_SEAM:
-            yield from _between(first, last)
-    yield from (*before[1:], *after[1:])
+    before = _makers(stretch, stretch.reads)
+    yield from (*_distinct(before[:1]), *_distinct(readers[:1]))
+    for first, last in itertools.product(_frames(before[:1]), _frames(readers[:1])):
+        if first.file == last.file and 0 <= last.line - first.line <= _WIDEST_SEAM:
+            yield from (*_between(first, last), first, last)
+            break
+    yield from _distinct([*before, *readers])
+
+
+def _frames(calls: Sequence[Call]) -> list[Source]:
+    return [each for call in calls for each in (line_of(call), *call.callers) if each]
 
 
 @lru_cache(maxsize=16)
@@ -128,8 +140,8 @@ def _between(first: Source, last: Source) -> list[Source]:
     return [Source(first.file, line) for line in lines if line > first.line]
 
 
-def _definitions(source: Source | None) -> list[Source]:
-    """Where the names on a line were last set, if that gave a plain number or setting."""
+def _definitions(trace: Trace, source: Source | None) -> list[Source]:
+    """Where the names on a line were last set, if no op ran there: a plain number or setting."""
     if not source:
         return []
     file, line = source
@@ -139,6 +151,8 @@ def _definitions(source: Source | None) -> list[Source]:
         kind: max((node.lineno for node in around if isinstance(node, kind)), default=0)
         for kind in (ast.FunctionDef, ast.ClassDef)
     }
+    calls = (*trace.calls, *(trace.prepared.calls if trace.prepared else ()))
+    busy = {each for call in calls for each in (call.line, call.source, *call.callers)}
     found = []
     for name in sorted(_names(around[-1], ast.Load, line)) if around else ():
         first = starts[ast.ClassDef if name.startswith("self.") else ast.FunctionDef]
@@ -148,6 +162,7 @@ def _definitions(source: Source | None) -> list[Source]:
             if name in names and first <= node.lineno < around[-1].lineno
         ]
         last = max(earlier, key=lambda node: node.lineno, default=None)
-        if last and any(isinstance(each, ast.Constant) for each in ast.walk(last)):
-            found.append(Source(file, last.lineno))
+        lines = range(last.lineno, (last.end_lineno or 0) + 1) if last else ()
+        if lines and busy.isdisjoint(Source(file, each) for each in lines):
+            found.append(Source(file, lines[0]))
     return found

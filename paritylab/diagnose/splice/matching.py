@@ -14,6 +14,7 @@ from paritylab.core.gaps import MASKED
 from paritylab.diagnose.splice.programs import Program
 from paritylab.graph import Value
 from paritylab.judge.case import Effort
+from paritylab.replay.steps import downstream
 
 _MOST_VIEWS = 24
 _LARGEST_SHUFFLE = 1 << 14  # elements; among more, rounding exchanges near neighbours
@@ -119,13 +120,17 @@ class Matcher:
         """Only values whose moments are alike, as they are in any layout, are compared."""
         their_moments = np.array([self._moments(self.theirs.value(k)) for k in self.theirs.keys])
         slack = max(4 * self.tolerance, _LONG_SUM)
+        sorted_ = {
+            key for call in self.ours.calls if call.op.kind == "sort" for key in call.outputs
+        }
+        chosen = downstream(self.ours.calls, sorted_)
         for key in self.ours.keys:
             moments = self._moments(self.ours.value(key))
             near = np.abs(their_moments - moments).max(1) <= slack * moments[-1]
             for partner in (self.theirs.keys[index] for index in np.flatnonzero(near)):
                 if self._agree(key, partner):
                     self.pairs.append((key, partner))
-                else:
+                elif key in chosen:
                     self._learn_shuffle(key, partner)
         self._readings.clear()  # they lack the shuffles
 

@@ -29,7 +29,7 @@ _ROUTER_STEPS = 12
 def named(a: Stretch, b: Stretch, wording: Wording, tolerance: float) -> Wording:
     if rotary := rotary_difference(a, b, tolerance):
         return replace(rotary, own=wording.own)
-    rules = (_soft_cap, _routing, _score_table, _norm_eps)
+    rules = (_soft_cap, _routing, _score_table, _score_scale, _norm_eps)
     return next(filter(None, (rule(a, b, wording) for rule in rules)), wording)
 
 
@@ -89,8 +89,8 @@ def _in_router(stretch: Stretch) -> bool:
 
     keys, near = [*stretch.reads, *stretch.ends], list[Call]()
     for key in keys:  # it grows, back to the router's layer
-        call = program.producer.get(key) or program.trace.producer.get(key)
-        if call and is_light(call) and len(near) < _ROUTER_STEPS:
+        call = program.maker(key)
+        if is_light(call) and len(near) < _ROUTER_STEPS:
             near.append(call)
             keys += map(unported, call.inputs[:1])
     sizes = [program.value(key).size for key in stretch.ends]
@@ -140,6 +140,8 @@ def _score_tables(stretch: Stretch, own: tuple[Call, ...]) -> Iterator[Array | N
     for key, call in list(entries(program, tables))[:1]:
         if call.op.kind == "attention" or (_joins(call) and _weighs_values(program, call)):
             yield own_value(program, key)
+    for call in (call for call in stretch.working if call.op.kind == "attention"):
+        yield from map(program.value, call.inputs[3:])
     for call in (c for c in own if _joins(c) and not makes_table(program, c)):
         if _weighs_values(program, call):
             yield from (np.asarray(w) for w in call.op.weights.values() if math.prod(w.shape) > 1)
@@ -167,6 +169,26 @@ def _score_table(a: Stretch, b: Stretch, wording: Wording) -> Wording | None:
     return replace(wording, cause=cause, explanation=text)
 
 
+def _score_scale(a: Stretch, b: Stretch, wording: Wording) -> Wording | None:
+    """Other constant factors, and nothing else, on the way to an attention's softmax."""
+    fused = [
+        call.op for stretch in (a, b) for call in stretch.working if call.op.kind == "attention"
+    ]
+    if len(fused) == 2 and len(a.working) == len(b.working) == 1:
+        scales = [op.settings["scale"] for op in fused]
+        is_scale = (
+            fused[0].with_settings(scale=1).settings == fused[1].with_settings(scale=1).settings
+        )
+    else:
+        own = [(s.program, call) for s, calls in zip((a, b), wording.own) for call in calls]
+        scales = [math.prod(factor(call.op) or 1.0 for call in s.working) for s in (a, b)]
+        is_scale = all(factor(call.op) for _, call in own) and any(_weighs_values(*e) for e in own)
+    if not is_scale or math.isclose(*scales, rel_tol=1e-6):
+        return None
+    first, second = (f"scales the scores by {scale:.6g}" for scale in scales)
+    return Wording.of("attention-scale", (scales[0], scales[1]), first, second, own=wording.own)
+
+
 def _norm_eps(a: Stretch, b: Stretch, wording: Wording) -> Wording | None:
     """Another constant under the root of a norm that is spelled out."""
     found = []
@@ -174,9 +196,7 @@ def _norm_eps(a: Stretch, b: Stretch, wording: Wording) -> Wording | None:
         program = stretch.program
         if not own or any(_function(call) != "add" or not constant(call.op) for call in own):
             return None
-        before = (
-            program.producer.get(key := unported(own[0].inputs[0])) or program.trace.producer[key]
-        )
+        before = program.maker(own[0].inputs[0])
         after = {_function(call) for _, call in following(program, own[0].outputs, rearranges)}
         if _function(before) not in ("mean", "var") or after.isdisjoint(("rsqrt", "sqrt", "pow")):
             return None

@@ -11,7 +11,6 @@ from paritylab.core.arrays import Array
 from paritylab.diagnose.splice.programs import Program
 from paritylab.graph import Call, Op
 from paritylab.ops import computable, evaluate
-from paritylab.ops.roles import in_order
 
 
 class _Writer:
@@ -23,36 +22,33 @@ class _Writer:
 
     def add(self, kind: str, *inputs: str, weights: Any = None, **settings: Any) -> str:
         key, op = f"{self.call.name} {len(self.calls)}", Op(kind, settings, weights or {})
-        self.calls.append(replace(self.call, name=key, op=op, inputs=inputs, outputs=(key,)))
+        call = replace(self.call, name=key, op=op, inputs=inputs, outputs=(key,), origins={})
+        self.calls.append(call)
         self.program.values[key] = evaluate(op, [*map(self.program.value, inputs)], np.float32)[0]
         return key
 
     def arithmetic(self, function: str, x: str, y: str | float | Array) -> str:
         if isinstance(y, str):
             return self.add("arithmetic", x, y, function=function)
+        if np.ndim(y):
+            return self.arithmetic(function, x, self.table(y))
         return self.add("arithmetic", x, weights={"operand": np.asarray(y)}, function=function)
 
     def table(self, values: Any) -> str:
         return self.add("table", weights={"fixed0": np.asarray(values)})
-
-    def arguments(self) -> list[str]:
-        given = in_order([*self.call.inputs], dict[str, Any](self.call.op.weights))
-        return [each if isinstance(each, str) else self.table(each) for each in given]
 
     def shape(self, key: str) -> tuple[int, ...]:
         return self.program.value(key).shape
 
 
 def _attention(w: _Writer, op: Op) -> None:
-    query, key, value, *masks = w.arguments()
+    query, key, value, *masks = w.call.inputs
     rank = len(w.shape(query))
     if rank > 2 and (copies := w.shape(query)[-3] // w.shape(key)[-3]) > 1:
         counts = {"fixed1": np.array(copies)}
         key, value = (w.add("repeat", x, weights=counts, axis=rank - 3) for x in (key, value))
     key = w.add("transpose", key, order=(*range(rank - 2), rank - 1, rank - 2))
     scores = w.arithmetic("mul", w.add("matmul", query, key), op.settings["scale"])
-    if "mask" in op.weights:
-        masks.append(w.table(op.weights["mask"]))
     if op.settings.get("causal"):
         masks.append(w.table(np.tri(*w.shape(scores)[-2:], dtype=bool)))
     for mask in masks:
@@ -64,7 +60,7 @@ def _attention(w: _Writer, op: Op) -> None:
 
 
 def _norm(w: _Writer, op: Op) -> None:
-    (x,), settings = w.arguments(), op.settings
+    (x,), settings = w.call.inputs, op.settings
     shape = w.shape(x)
     axes = tuple(axis % len(shape) for axis in settings["axes"])
     along = [n if axis in axes else 1 for axis, n in enumerate(shape)]
@@ -84,7 +80,7 @@ def _norm(w: _Writer, op: Op) -> None:
 
 
 def _rope(w: _Writer, op: Op) -> None:
-    (x, *periods), settings = w.arguments(), op.settings
+    (x, *periods), settings = w.call.inputs, op.settings
     *_, length, width = shape = w.shape(x)
     dims, last = settings["dims"], len(shape) - 1
     if periods:
@@ -128,13 +124,14 @@ def _can_open(op: Op) -> bool:
     if op.kind == "norm":
         unusual = settings.get("unbiased") or settings.get("eps_outside")
         return settings["form"] in ("layer", "rms") and not unusual and computable(op)
-    return op.kind in _OPENERS and computable(op) and not np.ndim(settings.get("offset", 0))
+    is_plain = not op.weights and not np.ndim(settings.get("offset", 0))
+    return op.kind in _OPENERS and computable(op) and is_plain
 
 
 def opened(program: Program, other: Program) -> Program:
     """With the kinds opened that the `other` side does not fuse as often.
 
-    Two fused ops of one kind are better compared by their settings.
+    Their tables must be values already. Two fused ops of one kind are better compared by their settings.
     """
     ours, theirs = (Counter(call.op.kind for call in each.calls) for each in (program, other))
     calls: list[Call] = []

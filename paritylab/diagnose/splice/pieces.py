@@ -6,7 +6,7 @@ from functools import cached_property
 
 from paritylab.core.sources import Source
 from paritylab.diagnose.splice.matching import Reading
-from paritylab.diagnose.splice.programs import Program, is_port, rearranges, unported
+from paritylab.diagnose.splice.programs import Program, is_given, is_port, rearranges, unported
 from paritylab.diagnose.splice.search import Cut
 from paritylab.graph import Call
 from paritylab.replay.steps import Step
@@ -29,7 +29,8 @@ class Stretch:
 
     @cached_property
     def working(self) -> Step:
-        return tuple(call for call in self.calls if not rearranges(call))
+        """Those that compute something."""
+        return tuple(call for call in self.calls if not (rearranges(call) or is_given(call)))
 
     @cached_property
     def table_calls(self) -> Step:
@@ -47,6 +48,12 @@ class Piece:
     splices: Mapping[str, Reading]
     left: float | None  # of the error at the span's end; None if that end was the earliest splice
     parts: tuple["Piece", ...] = ()  # one for each splice, if there are several
+
+    @property
+    def fits(self) -> bool:
+        """False if the span's two results have different shapes."""
+        ((key, reading), *_) = self.splices.items()
+        return self.left is not None or reading.shape == self.ours.program.value(key).shape
 
     def exchanged(self) -> "Piece":
         return replace(self, ours=self.theirs, theirs=self.ours)

@@ -27,6 +27,7 @@ class Program:
     load: Callable[[str], Array]
     live: Live | None = None
     values: dict[str, Array] = field(default_factory=dict, repr=False)
+    whole: Mapping[str, Call] = field(default_factory=dict)  # `producer`, before `with_ports`
 
     def value(self, key: str) -> Array:
         if key not in self.values:
@@ -53,7 +54,12 @@ class Program:
         for call in calls:
             if call.guessed or (weight_size(call) > 1 and fed.intersection(call.inputs)):
                 sources.update(call.outputs)
-        return downstream(self.calls, downstream(calls, sources))
+        return downstream([*self.whole.values(), *self.calls], downstream(calls, sources))
+
+    def maker(self, key: str) -> Call:
+        """Of any value of its side, or of the one that a port copies."""
+        key = unported(key)
+        return self.producer.get(key) or self.whole.get(key) or self.trace.producer[key]
 
     def behind(self, ends: Iterable[str], known: Container[str] = ()) -> Step:
         """The calls that compute `ends` from the `known` values and the span's inputs."""
@@ -78,7 +84,7 @@ class Program:
                     calls.append(Call(port, call.layer, NOTHING, (key,), (port,), call.parent))
                     self.values[port] = self.value(key)
             calls.append(replace(call, inputs=tuple(inputs)))
-        return replace(self, calls=tuple(calls))
+        return replace(self, calls=tuple(calls), whole=self.producer)
 
     def replay(self, spliced: Mapping[str, Array], end: str, effort: Effort) -> Array | None:
         """The value of `end` with these values put in. None if a call cannot run on them."""
@@ -116,3 +122,10 @@ def is_port(call: Call) -> bool:
 def rearranges(call: Call) -> bool:
     """Whether its result holds its input's values, in another layout or type."""
     return call.op.only_moves or call.op.kind in _COPIES
+
+
+def is_given(call: Call) -> bool:
+    """Whether it only stands for numbers that were made elsewhere."""
+    return call.op.kind in ("stored", "table") or (
+        call.op.kind == "opaque" and not call.inputs and not call.op.settings
+    )

@@ -52,8 +52,15 @@ def _alongside(a: Array, b: Array) -> tuple[Array, Array] | None:
     return a, view(b)
 
 
-def differing_tables(a: Stretch, b: Stretch, tolerance: float) -> list[TableDifference]:
-    """Each table of A that equals none of B's, beside the nearest one of B's that is left."""
+def differing_tables(
+    a: Stretch, b: Stretch, results: tuple[Array, Array] | None, tolerance: float
+) -> list[TableDifference]:
+    """Each table of A that equals none of B's, beside the nearest one of B's that is left.
+
+    `results` are what the two stretches give, if those are themselves the tables to compare.
+    """
+    if results and a.calls and b.calls:
+        return [_worded(a.calls[-1], "", b.calls[-1], *results, tolerance)]
     ours, theirs = _tables(a), _tables(b)
     pairs = {
         (i, j): (difference(*both), both)
@@ -83,6 +90,8 @@ def _worded(
         first = np.unravel_index(wrong.argmax(), a.shape)
         how = next(_relations(a, b, tolerance), f"{wrong.sum()} of {a.size} elements differ")
     values = float(f"{a[first]:.7g}"), float(f"{b[first]:.7g}")
+    names = (call.op.settings.get("name") for call in (user_a, user_b) if call.op.kind == "stored")
+    what += next((f" '{name}'" for name in names if name), "")
     text = (
         f"The {what} of shape {shape} that '{user_a.layer}' uses differs: {how}. "
         f"At {list(map(int, first))}, A has {values[0]:g} and B {values[1]:g}."
@@ -94,6 +103,8 @@ def _worded(
 
 
 def _relations(a: Array, b: Array, tolerance: float) -> Iterator[str]:
+    if not a.ndim:
+        return
     if difference(np.sort(a, None), np.sort(b, None)) <= tolerance:
         yield "B has A's elements in another order"
     if difference(a * (scale := np.vdot(a, b) / np.vdot(a, a)), b) <= tolerance:

@@ -1,19 +1,20 @@
 """Say what two stretches of code do differently: this op for that, this constant, this step missing."""
 
 import math
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+from paritylab.core.arrays import Array
 from paritylab.core.errors import number
 from paritylab.diagnose.fitting import tidy
 from paritylab.diagnose.splice.pieces import Stretch
-from paritylab.diagnose.splice.programs import rearranges, unported
+from paritylab.diagnose.splice.programs import is_given, rearranges
 from paritylab.diagnose.splice.tables import differing_tables
 from paritylab.graph import Call, Op
-from paritylab.replay.steps import Step, maker
+from paritylab.replay.steps import Step
 
 _MOST_CLAUSES = 6
 _OF_LAYOUT = {"axes", "axis", "channels_last", "equation", "in_axes", "index", "keepdims", "order"}
@@ -116,8 +117,19 @@ def clause(op: Op) -> str:
     return f"{verb} ({details})" if details else verb
 
 
-def clauses(calls: Sequence[Call]) -> str:
-    said = list(dict.fromkeys(clause(call.op) for call in calls))
+def _clauses(stretch: Stretch, calls: Step, other: Stretch) -> str:
+    """How a table is made is left out if the other side makes none."""
+    activations = stretch.program.activations
+    main = tuple(call for call in calls if activations.intersection(call.outputs))
+    calls = main if main and not other.table_calls else calls
+
+    def clause_of(call: Call) -> str:
+        takes_table = call.op.kind == "arithmetic" and len(call.inputs) == 2
+        if takes_table and call.inputs[0] in activations and call.inputs[1] not in activations:
+            return clause(call.op.with_weights(operand=stretch.program.value(call.inputs[1])))
+        return clause(call.op)
+
+    said = list(dict.fromkeys(map(clause_of, calls)))
     more = f", and {len(said) - _MOST_CLAUSES} more steps" * (len(said) > _MOST_CLAUSES)
     return ", then ".join(said[:_MOST_CLAUSES]) + more
 
@@ -146,8 +158,9 @@ def _own(a: Step, b: Step, essence: Callable[[Op], Hashable]) -> tuple[Step, Ste
     return tuple(only_a), tuple(call for _, call in only_b)
 
 
-def _of_steps(only_a: Step, only_b: Step) -> Wording:
-    a, b, own = clauses(only_a), clauses(only_b), (only_a, only_b)
+def _of_steps(first: Stretch, second: Stretch, own: tuple[Step, Step]) -> Wording:
+    only_a, only_b = own
+    a, b = _clauses(first, only_a, second), _clauses(second, only_b, first)
     if not b:
         return Wording(
             "code", (a, "none"), f"A {a}. B does not.", f"Add a step to B that {a}.", own
@@ -169,37 +182,39 @@ def _of_steps(only_a: Step, only_b: Step) -> Wording:
     return Wording.of("code", values, a, b, own=own)
 
 
-def _origin(stretch: Stretch, key: str) -> str:
-    trace = stretch.program.trace
-    call = maker(trace, key) if key in trace.producer else stretch.program.producer[key]
-    while rearranges(call) and len(call.outputs) == 1 and call.inputs[0] in trace.producer:
-        call = trace.producer[unported(call.inputs[0])]
-    part = f"result {call.outputs.index(key)}" if key in call.outputs[1:] else "the result"
+def _origin(stretch: Stretch) -> str:
+    """Of the first value that only this side reads."""
+    key = stretch.strays[0]
+    call = stretch.program.maker(key)
+    while rearranges(call) and len(call.outputs) == 1 and call.inputs:
+        call = stretch.program.maker(key := call.inputs[0])
+    part = f"part {call.outputs.index(key)}" if len(call.outputs) > 1 else "the result"
     return f"{part} of '{call.layer}'"
 
 
-def _wordings(a: Stretch, b: Stretch, tolerance: float) -> Iterator[Wording]:
-    """From the plainest kind of difference to the least plain."""
+def describe(
+    a: Stretch, b: Stretch, results: tuple[Array, Array] | None, tolerance: float
+) -> Wording | None:
+    """None if both sides run the same ops, with the same settings, on the same values.
+
+    `results` are the two stretches' own, in one layout, if they are tables.
+    """
     steps = _own(a.working, b.working, _essence)
-    tables = differing_tables(a, b, tolerance)
-    if any(steps):
-        found = _of_steps(*steps)
+    given = any(any(map(is_given, s.calls)) and not s.working for s in (a, b))
+    tables = differing_tables(a, b, results if given else None, tolerance)
+    if any(steps) and not (tables and given):
+        found = _of_steps(a, b, steps)
         text = " ".join([found.explanation, *(table.text for table in tables[:1])])
-        yield Wording(found.cause, found.values, text, found.fix, found.own)
-    for table in tables[:1]:
+        return replace(found, explanation=text)
+    for table in tables:
         own = (table.user_a,), (table.user_b,)
-        yield Wording(table.cause, table.values, table.text, table.fix, own)
-    if a.strays and b.strays:
-        x, y = (_origin(stretch, stretch.strays[0]) for stretch in (a, b))
-        yield Wording.of("code", (x, y), f"reads {x}", f"reads {y}")
+        return Wording(table.cause, table.values, table.text, table.fix, own)
+    if a.strays and b.strays and (x := _origin(a)) != (y := _origin(b)):
+        return Wording.of("code", (x, y), f"reads {x}", f"reads {y}")
     for calls in ((a.working, b.working), (a.calls, b.calls)):
-        if any(steps := _own(*calls, clause)):
-            yield _of_steps(*steps)
-
-
-def describe(a: Stretch, b: Stretch, tolerance: float) -> Wording | None:
-    """None if both sides run the same ops, with the same settings, on the same values."""
-    return next(_wordings(a, b, tolerance), None)
+        if any(steps := _own(*(tuple(c for c in each if c.inputs) for each in calls), clause)):
+            return _of_steps(a, b, steps)
+    return None
 
 
 REARRANGED = Wording(

@@ -45,8 +45,8 @@ def test_one_step_of_unknown_code_is_not_taken_for_a_scale():
     a = model(stem=conv(), norm=nn.InstanceNorm2d(4, affine=True), act=nn.ELU())
     b = model(stem=Quantised(4, 4, 3, padding=1), act=nn.ELU())
     faults = paritylab.diff(b, a, sample_input(IMAGE)).faults
-    assert {fault.layer_b: fault.cause for fault in faults}["stem"] == "unknown"
-    assert {fault.cause for fault in faults} <= {"unknown", "missing-layer"}
+    assert {fault.layer_b: fault.cause for fault in faults}["stem"] == "code"
+    assert {fault.cause for fault in faults} <= {"code", "missing-layer"}
 
 
 @pytest.mark.parametrize("batch", [1, 2])

@@ -30,22 +30,19 @@ def explain(case: Case, familiar: Familiar, splicer: Splicer) -> list[Explanatio
     found = splicer.differences(case)
     if found and all(_is_settled(case, each, familiar) for each in found):
         return [_read(case, each, len(found) > 1) for each in found]
-    is_long = max(len(working(step)) for step in (case.step, case.their_step)) > _LONGEST_STEP
     is_narrowed = bool(found) and all(
         each.is_short and each.piece.left is not None for each in found
     )
-    guessed = [] if is_long and is_narrowed else from_catalogue(case, familiar)
-    if len(guessed) > 1 and not (found and all(each.is_proven for each in found)):
-        return [
-            e for each in guessed for e in _improved(each, splicer.differences(each.case), familiar)
-        ]
-    if len(guessed) > 1 and all(each.is_plain for each in guessed):
-        return guessed
-    return (
-        _improved(guessed[0], found, familiar)
-        if len(guessed) == 1
-        else _apart(case, found, familiar)
-    )
+    if is_narrowed and max(len(working(case.step)), len(working(case.their_step))) > _LONGEST_STEP:
+        return _apart(case, found, familiar)
+    first, *rest = from_catalogue(case, familiar)
+    # Several causes may only undo each other, and blame calls that the splice has shown to be sound.
+    if is_narrowed and (rest or first.finding.further) and all(each.is_proven for each in found):
+        return _apart(case, found, familiar)
+    if not rest:
+        return _improved(first, found, familiar)
+    parts = first, *rest
+    return [e for each in parts for e in _improved(each, splicer.differences(each.case), familiar)]
 
 
 def _is_settled(case: Case, found: Difference, familiar: Familiar) -> bool:
@@ -64,8 +61,8 @@ def _improved(
     case, fault = guessed.case, guessed.finding
     if not found:
         return [guessed]
-    is_kept = guessed.is_plain or fault.cause in ("overflow", "preprocessing")
-    if is_kept or (fault.confirmed and not all(each.is_proven for each in found)):
+    is_kept = guessed.is_plain or fault.cause == "preprocessing"
+    if is_kept or (fault.cause != "unknown" and not all(each.is_proven for each in found)):
         is_one = len(found) == 1 and found[0].is_short and not fault.further
         return [_with_lines(guessed, found[0]) if is_one else guessed]
     if len(found) == 1 and not found[0].is_proven and found[0].piece.left is None:

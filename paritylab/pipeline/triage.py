@@ -10,6 +10,7 @@ from paritylab.diagnose.choosing import explain
 from paritylab.diagnose.effect import with_effects
 from paritylab.diagnose.explanations import Explanation, unknown
 from paritylab.diagnose.latent import latent_differences
+from paritylab.diagnose.misplaced_pairs import with_pairs_moved
 from paritylab.diagnose.overflow import began_out_of_range
 from paritylab.diagnose.search import prove_at_once
 from paritylab.diagnose.splice.cases import Splicer
@@ -34,6 +35,7 @@ from paritylab.sides.hosts import Host
 
 def triage(host: Host, isolation: Isolation, earlier: Sequence[Isolation] = ()) -> Outcome:
     """`host` runs our side. `earlier` are the decoding steps before this one."""
+    isolation = with_pairs_moved(host, isolation)
     outcome, unjudged = Outcome(isolation), isolation.links
     isolation = outcome.isolation
     _examine_suspects(host, outcome)

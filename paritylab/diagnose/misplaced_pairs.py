@@ -1,0 +1,103 @@
+"""Move a pair that was made a step too early or too late, before a fault is blamed on it.
+
+A layer is paired together with the factors and offsets after it, or with one of several branches
+that the other side has merged. In a correct port the next pair shows that this did no harm. With a
+fault before that pair, both would differ, for two causes that undo each other.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from paritylab.align.pairing import Target
+from paritylab.align.views import views
+from paritylab.core.arrays import Array, sample
+from paritylab.core.gaps import measure
+from paritylab.graph import Value
+from paritylab.isolate.links import Isolation, Link
+from paritylab.isolate.passes import run_plan
+from paritylab.judge.case import Case
+from paritylab.replay.steps import Step, downstream, working
+from paritylab.sides.hosts import Host
+
+_MOST_VIEWS = 6
+_LONGEST_STEP = 64
+_SLACK = 4  # budgets, since the two values are a few steps from where the pair's was made for
+
+
+def with_pairs_moved(host: Host, isolation: Isolation) -> Isolation:
+    plan = isolation.plan
+    if plan.only is not None or isolation.untrusted or not (plan.ours.wired and plan.theirs.wired):
+        return isolation
+    suspects = {link.key: link for link in isolation.suspects if link.isolated and not link.rule}
+    moves: dict[str, tuple[str, str]] = {}
+    for later in suspects.values():
+        read = {key for call in isolation.our_step(later) for key in call.inputs}
+        for link in (suspects[key] for key in sorted(read & suspects.keys() - moves.keys())):
+            if link.how != "map" and (pair := next(_true_pairs(isolation, link, later), None)):
+                moves[link.key] = pair
+    if not moves:
+        return isolation
+    targets = {key: target for key, target in plan.targets.items() if key not in moves}
+    for old, (key, partner) in moves.items():
+        targets[key] = Target(partner, isolation.links[old].how)
+    return run_plan(host, replace(plan, targets=targets))
+
+
+def _true_pairs(isolation: Isolation, link: Link, later: Link) -> Iterator[tuple[str, str]]:
+    """Values that agree, of which one is in the pair and the other a few plain steps from it."""
+    theirs = isolation.plan.theirs
+    ours, partner = np.asarray(isolation.seen[link.key]), isolation.recorded(link)
+    for call in _tail(tuple(isolation.their_step(link))):
+        key = call.inputs[0]
+        if theirs.values[key].data is not None and _agree(link, ours, theirs.load(key)):
+            yield link.key, key
+    for call in _tail(tuple(isolation.our_step(link))):
+        key = call.inputs[0]
+        if key in isolation.seen and _agree(link, np.asarray(isolation.seen[key]), partner):
+            yield key, link.partner
+    for key in _sums(tuple(isolation.their_step(later)), link.partner, later.partner):
+        if theirs.values[key].data is not None and _agree(link, ours, theirs.load(key)):
+            yield link.key, key
+    for key, value in _own_sums(isolation, link, later).items():
+        if _agree(link, value, partner):
+            yield key, link.partner
+
+
+def _tail(step: Step) -> Step:
+    """The factors and offsets that end a step, the last first."""
+    calls = working(step)[::-1]
+    plain = (
+        i for i, call in enumerate(calls) if not call.op.scales_or_shifts or len(call.inputs) > 1
+    )
+    return tuple(calls[: next(plain, 0)])
+
+
+def _sums(step: Step, start: str, end: str) -> list[str]:
+    """The values on the way from one pair to the next that add something to the first."""
+    later = downstream(step, {start}) - {end}
+    adding = (call for call in step if call.op.settings.get("function") == "add")
+    return [key for call in adding for key in call.outputs if key in later][:_MOST_VIEWS]
+
+
+def _own_sums(isolation: Isolation, link: Link, later: Link) -> Mapping[str, Array]:
+    """Those sums of ours, had we gone on with our own value."""
+    step = tuple(isolation.our_step(later))
+    if len(step) > _LONGEST_STEP or not (keys := _sums(step, link.key, later.key)):
+        return {}
+    own = {link.key: np.asarray(isolation.seen[link.key])}
+    changed = downstream(step, {link.key})
+    calls = tuple(call for call in step if changed.intersection(call.inputs))
+    case = Case.of(isolation, later).over(calls, (), own)
+    return {key: case.value(key) for key in keys} if case else {}
+
+
+def _agree(link: Link, ours: Array, theirs: Array) -> bool:
+    budget, part = link.budget.times(_SLACK), sample(ours)
+    options = views(Value(theirs.shape, ""), Value(ours.shape, ""))[:_MOST_VIEWS]
+    near = (view for view in options if measure(part, sample(view.turned(theirs))).error < 0.1)
+    gaps = (measure(ours, view(theirs)) for view in near)
+    return any(
+        budget.allows(gap) and gap.peak and _SLACK * gap.error < link.gap.error for gap in gaps
+    )

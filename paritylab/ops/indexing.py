@@ -23,32 +23,60 @@ def _subscript(entries: Entries, arrays: Sequence[Array]) -> tuple[Any, ...]:
     return tuple(map(one, entries))
 
 
+def _numbers_applied(x: Array, subscript: tuple[Any, ...]) -> tuple[Array, tuple[Any, ...]]:
+    """The view of x that the subscript's single numbers choose, and the rest of the subscript."""
+    numbers: list[Any] = []
+    rest = []
+    for entry in subscript:
+        is_array = isinstance(entry, np.ndarray)
+        if isinstance(entry, int) or (is_array and not entry.ndim and entry.dtype != bool):
+            numbers.append(int(entry))
+            continue
+        rest.append(entry)
+        axes = entry.ndim if is_array and entry.dtype == bool else entry is not None
+        numbers += [...] if entry is ... else [slice(None)] * axes
+    return x[tuple(numbers if ... in numbers else [*numbers, ...])], tuple(rest)
+
+
 def _along(x: Array, indices: Array, axis: int, broadcasts: bool) -> tuple[Any, ...]:
     subscript = list(np.indices(x.shape if broadcasts else indices.shape, sparse=True))
     subscript[axis] = indices
     return tuple(subscript)
 
 
-def _written(x: Array, subscript: Any, values: Array, function: str) -> Array:
+def _written(
+    x: Array, subscript: Any, values: Array, function: str, numbers_first: bool = False
+) -> Array:
     y = x.copy()
+    view, subscript = _numbers_applied(y, subscript) if numbers_first else (y, subscript)
     if function == "set":
-        y[subscript] = values
+        view[subscript] = values
     else:
-        _MERGES[function].at(y, subscript, values)
+        _MERGES[function].at(view, subscript, values)
     return y
 
 
-def index(x: Array, *arrays: Array, index: Entries) -> Any:
+def index(x: Array, *arrays: Array, index: Entries, numbers_first: bool = False) -> Any:
     """NumPy's `x[...]`. An entry is one of `slice`'s, "...", or takes the next of `arrays`.
 
-    That entry is "positions" for an array of integers, and "mask" for one of booleans.
+    That entry is "positions" for an array of integers, and "mask" for one of booleans. With
+    `numbers_first`, as in torch, a single number drops its axis before the arrays apply.
     """
-    return x[_subscript(index, arrays)]
+    subscript = _subscript(index, arrays)
+    x, subscript = _numbers_applied(x, subscript) if numbers_first else (x, subscript)
+    return x[subscript]
 
 
-def put(x: Array, values: Array, *arrays: Array, index: Entries, function: str = "set") -> Array:
+def put(
+    x: Array,
+    values: Array,
+    *arrays: Array,
+    index: Entries,
+    function: str = "set",
+    numbers_first: bool = False,
+) -> Array:
     """A copy after `x[index] = values`. `function` may also be "add", "mul", "max" or "min"."""
-    return _written(x, _subscript(index, arrays), values, function)
+    return _written(x, _subscript(index, arrays), values, function, numbers_first)
 
 
 def overwrite(x: Array, *parts: Array, places: Sequence[Sequence[int]]) -> Any:

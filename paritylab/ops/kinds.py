@@ -17,6 +17,7 @@ from paritylab.ops import (
     indexing,
     layers,
     products,
+    regions,
     sequence,
     spatial,
     statistics,
@@ -83,6 +84,7 @@ def _computed(*inputs: Any, layer: str, roles: Sequence[str], of: Mapping[str, A
     return function(*inputs[:count], **of, **dict(zip(roles, inputs[count:])))
 
 
+_SAMPLING = Allowance(10, 3, None, terms.image_size)
 _LONG_SUM = Allowance(10, 3, terms.longest_axis)
 
 KINDS: dict[str, Kind] = {
@@ -175,6 +177,11 @@ KINDS: dict[str, Kind] = {
     "add_matmul": _generic(products.add_matmul, _LONG_SUM, Trait.CONTRACTS),
     "grouped_matmul": _generic(products.grouped_matmul, _LONG_SUM, Trait.CONTRACTS),
     "gathered_matmul": _generic(products.gathered_matmul, _LONG_SUM, Trait.CONTRACTS),
+    "roi_align": _generic(regions.roi_align, _SAMPLING),
+    "grid_sample": _generic(regions.grid_sample, _SAMPLING),
+    "suppress_overlaps": _generic(regions.suppress_overlaps, EXACT, Trait.DISCRETE),
+    "patches": _generic(regions.patches),
+    "pixel_unshuffle": _generic(regions.pixel_unshuffle),
     "cdist": _generic(products.cdist, _LONG_SUM),
     "fft": _generic(products.fft, _LONG_SUM),
     "stft": _generic(products.stft, _LONG_SUM),

@@ -47,12 +47,12 @@ def _last(*entries: int | slice) -> Any:
     return (..., *entries)
 
 
-def _windows(x: Array, window: Ints, stride: Ints, dilation: Ints) -> Array:
+def windows(x: Array, window: Ints, stride: Ints, dilation: Ints) -> Array:
     """[N, C, *positions, *window] as a view."""
     spans = tuple((k - 1) * d + 1 for k, d in zip(window, dilation))
     view = sliding_window_view(x, spans, tuple(range(2, x.ndim)))
-    windows: Array = view[_last(*(slice(None, None, step) for step in (*stride, *dilation)))]
-    return windows
+    strided: Array = view[_last(*(slice(None, None, step) for step in (*stride, *dilation)))]
+    return strided
 
 
 def _pad_spatial(x: Array, padding: Padding, mode: str = "constant", value: float = 0.0) -> Array:
@@ -74,7 +74,7 @@ def conv(
 ) -> Array:
     """`weight` is [out, in / groups, *window]."""
     rank = x.ndim - 2
-    patches = _windows(
+    patches = windows(
         _pad_spatial(x, padding, pad_mode, pad_value), weight.shape[2:], stride, dilation
     )
     positions = patches.shape[2 : 2 + rank]
@@ -139,7 +139,7 @@ def pool(
 
     def combine(values: Array, fill: float | None, neutral: float, merge: np.ufunc) -> Array:
         padded = _pad_spatial(values, padding, pad_mode, neutral if fill is None else fill)
-        patches = _windows(_pad_spatial(padded, overhang, value=neutral), window, stride, dilation)
+        patches = windows(_pad_spatial(padded, overhang, value=neutral), window, stride, dilation)
         taps = (patches[_last(*tap)] for tap in itertools.product(*map(range, window)))
         return np.asarray(functools.reduce(merge, taps))
 

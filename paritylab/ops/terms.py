@@ -81,6 +81,11 @@ def longest_row(call: Sizes) -> float:
     return max(math.prod(shape[1:]) for shape in (*call.inputs[1:], *call.weights.values(), ()))
 
 
+def image_size(call: Sizes) -> float:
+    """As `sample_positions`, for an op that is told where to sample."""
+    return 0.5 * max(in_order(call.inputs, call.weights)[0][2:]) if call.inputs else 0
+
+
 def last_angle(call: Sizes) -> float:
     """A rotation's angle is rounded in the tensor's own precision, and grows with the position."""
     return float(call.result[-2] + np.max(call.settings.get("offset", 0))) if call.result else 0

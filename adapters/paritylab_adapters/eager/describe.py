@@ -27,6 +27,12 @@ def axes_of(x: Any, axis: Any) -> tuple[int, ...]:
     return tuple(sorted(a % x.ndim for a in axes))
 
 
+def number_like(x: Any, value: Any) -> Any:
+    """A plain number of the same sort as a tensor's elements."""
+    name = dtype_name(x)
+    return (bool if name == "bool" else int if "int" in name else float)(value)
+
+
 def pairs(padding: Any, rank: int) -> tuple[tuple[int, ...], ...]:
     """(before, after) for each axis, from a number, or a number or a pair for each axis."""
     entries = padding if isinstance(padding, Sequence) else [padding]
@@ -74,7 +80,7 @@ def clip(out: Any, x: Any, min: Any = None, max: Any = None, **named: Any) -> De
     if any(getattr(bound, "ndim", 0) for bound in bounds):
         low, high = (usual if b is None else b for b, usual in zip(bounds, (-np.inf, np.inf)))
         return Op("elementwise", {"function": "clip"}), [x, low, high]
-    low, high = (None if bound is None else float(bound) for bound in bounds)
+    low, high = (None if bound is None else number_like(out, bound) for bound in bounds)
     usual = {(0.0, 6.0): "relu6", (0.0, None): "relu"}.get((low, high))  # type: ignore[arg-type]
     settings = {"function": usual} if usual else {"function": "clip", "low": low, "high": high}
     return Op("activation", settings), [x]

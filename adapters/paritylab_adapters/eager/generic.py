@@ -19,6 +19,7 @@ from paritylab_adapters.eager.describe import (
     axes_of,
     clip,
     dtype_name,
+    number_like,
     subscript,
 )
 
@@ -215,20 +216,14 @@ def fft(function: str, rank: int | None = 1) -> Describer:
     return describe
 
 
-def _number(out: Any, value: Any) -> Any:
-    """A plain number of the same sort as the result's elements."""
-    name = dtype_name(out)
-    return (bool if name == "bool" else int if "int" in name else float)(value)
-
-
 def arange(out: Any, start: Any, stop: Any = None, step: Any = 1, **_: Any) -> Described:
-    first, stride = _number(out, 0 if stop is None else start), _number(out, step or 1)
+    first, stride = number_like(out, 0 if stop is None else start), number_like(out, step or 1)
     return Op("arange", {"start": first, "step": stride, "count": out.shape[0]}), []
 
 
 def full(out: Any, value: Any, *like: Any) -> Described:
     """`like` is the tensor that lends its shape, as in `zeros_like`."""
-    return Op("full", {"shape": tuple(out.shape), "value": _number(out, value)}), like
+    return Op("full", {"shape": tuple(out.shape), "value": number_like(out, value)}), like
 
 
 _RENAMED = {

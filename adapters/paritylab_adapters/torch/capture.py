@@ -19,7 +19,7 @@ from paritylab.tape import Tape
 from paritylab_adapters.eager.capture import Capture
 from paritylab_adapters.eager.constants import among
 from paritylab_adapters.eager.modules import name_tensors
-from paritylab_adapters.torch.describe.table import DESCRIBERS
+from paritylab_adapters.torch.describe.table import describer_of
 from paritylab_adapters.torch.functions import (
     by_name,
     layer_by_layer,
@@ -227,14 +227,11 @@ class TorchCapture(Capture):
     def _record(
         self, func: Any, name: str, output: Any, args: Any, kwargs: Any, wrote: bool, in_place: bool
     ) -> Any:
-        describer = DESCRIBERS.get(name)
-        call = (
-            name,
-            describer,
-            output,
-            *((args, kwargs) if describer else by_name(func, args, kwargs)),
-        )
+        call = name, describer_of(func), output, args, kwargs
         op, inputs = self.describe(*call)
+        if op.kind == "opaque":
+            call = name, None, output, *by_name(func, args, kwargs)
+            op, inputs = self.describe(*call)
         given = self.tensors_in((args, kwargs))
         if given and all(map(self.is_constant, given)) and not _is_layer_on_constants(op):
             self.prepare(*call)

@@ -7,6 +7,7 @@ import torch
 
 from paritylab.graph import Op
 from paritylab_adapters.eager.describe import Described
+from paritylab_adapters.torch.describe.reductions import add_matmul
 from paritylab_adapters.torch.describe.table import describes, weights
 
 
@@ -18,8 +19,10 @@ def _linear(out: Any, input: Any, weight: Any, bias: Any = None) -> Described:
 
 
 @describes("addmm")
-def _addmm(out: Any, bias: Any, x: Any, weight: Any) -> Described:
-    return _linear(out, x, weight.T, bias) if bias.ndim == 1 else None
+def _addmm(out: Any, bias: Any, x: Any, weight: Any, **factors: float) -> Described:
+    if factors or bias.shape != weight.shape[1:]:
+        return add_matmul(out, bias, x, weight, **factors)
+    return _linear(out, x, weight.T, bias)
 
 
 @describes("embedding")

@@ -154,5 +154,49 @@ def _pixel_shuffle(out: Any, input: Any, upscale_factor: int) -> Described:
     return Op("pixel_shuffle", {"factor": upscale_factor}), [input]
 
 
+@describes("pixel_unshuffle")
+def _pixel_unshuffle(out: Any, input: Any, downscale_factor: int) -> Described:
+    return (
+        (Op("pixel_unshuffle", {"factor": downscale_factor}), [input]) if input.ndim == 4 else None
+    )
+
+
+@describes("unfold_function")
+def _patches(
+    out: Any, input: Any, kernel_size: Any, dilation: Any = 1, padding: Any = 0, stride: Any = 1
+) -> Described:
+    settings = {"window": each(kernel_size, 2), **_sliding(2, stride, padding, dilation)}
+    return (Op("patches", settings), [input]) if input.ndim == 4 else None
+
+
+@describes("grid_sample")
+def _grid_sample(
+    out: Any, input: Any, grid: Any, mode: str, padding_mode: str, align_corners: bool | None
+) -> Described:
+    op = Op("grid_sample", {"corners": bool(align_corners), "border": padding_mode == "border"})
+    is_usual = input.ndim == 4 and mode == "bilinear" and padding_mode != "reflection"
+    return (op, [input, grid]) if is_usual else None
+
+
+@describes("roi_align")
+def _roi_align(
+    out: Any,
+    input: Any,
+    rois: Any,
+    scale: float,
+    height: int,
+    width: int,
+    ratio: int,
+    aligned: bool,
+) -> Described:
+    settings = {"size": (height, width), "scale": scale, "samples": ratio, "half_pixel": aligned}
+    return Op("roi_align", settings), [input, rois]
+
+
+@describes("nms")
+def _suppress_overlaps(out: Any, dets: Any, scores: Any, iou_threshold: float) -> Described:
+    return Op("suppress_overlaps", {"threshold": iou_threshold}), [dets, scores]
+
+
 for _rank in (1, 2, 3):
     _pools(_rank)

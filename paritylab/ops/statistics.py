@@ -46,11 +46,17 @@ def normalize(x: Array, *, axes: Sequence[int], eps: float, power: float = 2) ->
 
 
 def cumulative(
-    x: Array, *, function: str, axis: int, reverse: bool = False, exclusive: bool = False
+    x: Array,
+    *,
+    function: str,
+    axis: int,
+    reverse: bool = False,
+    exclusive: bool = False,
+    in_integers: bool = False,
 ) -> Array:
     """A running "sum", "prod", "max", "min" or "logsumexp". `exclusive` omits the element itself."""
     merge, order = _RUNNING[function], slice(None, None, -1 if reverse else 1)
-    totals = merge.accumulate(np.moveaxis(x, axis, 0)[order])
+    totals = merge.accumulate(np.moveaxis(x.astype(np.int64) if in_integers else x, axis, 0)[order])
     if exclusive:
         totals = np.concatenate([np.full_like(totals[:1], merge.identity), totals[:-1]])
     return np.moveaxis(totals[order], 0, axis)

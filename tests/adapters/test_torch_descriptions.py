@@ -225,7 +225,7 @@ FORMULAS |= {f"fft.{name}": getattr(torch.fft, name) for name in FOURIER.split()
 class Formula(torch.nn.Module):
     def __init__(self, formula):
         super().__init__()
-        self.formula, self.rows, self.mask = formula, ROWS, MASK
+        self.formula, self.tables = formula, [ROWS, MASK]
 
     def forward(self, x):
         return self.formula(x)

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from paritylab.core.arrays import float_info
+from paritylab.core.arrays import float_info, is_float
 from paritylab.graph import Op
 from paritylab.ops.elementwise import COMPARISONS, CONTINUOUS, ROUNDINGS
 from paritylab_adapters.eager.describe import (
@@ -135,6 +135,9 @@ def cumulative(function: str) -> Describer:
         out: Any, x: Any, axis: int | None = None, *, reverse: bool = False, inclusive: bool = True
     ) -> Described:
         settings = {"function": function, "reverse": reverse, "exclusive": not inclusive}
+        settings |= (
+            {"in_integers": True} if is_float(dtype_name(x)) and "int" in dtype_name(out) else {}
+        )
         op = Op("cumulative", {"axis": (axis or 0) % x.ndim, **settings})
         return (op, [x]) if out.ndim == x.ndim else None
 

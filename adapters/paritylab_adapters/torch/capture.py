@@ -12,6 +12,7 @@ from torch.nn.modules.module import register_module_forward_hook, register_modul
 from torch.overrides import TorchFunctionMode
 
 from paritylab.core.arrays import Array, map_leaves
+from paritylab.core.reachable import reachable
 from paritylab.core.sources import Source, defining_line
 from paritylab.graph import Op
 from paritylab.ops.kinds import LEARNED
@@ -35,6 +36,8 @@ from paritylab_adapters.torch.views import Writes
 _RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 _UNINITIALISED = ("empty", "empty_like", "new_empty", "empty_strided")
 _READERS = ("tolist", "item", "numpy", "array", "float", "int")
+_MACHINERY = frozenset(vars(torch.nn.Module()))
+_NOT_ENTERED = (torch.nn.Module, torch.Tensor, int, float, str, type(None))
 _inside_transform = torch._C._are_functorch_transforms_active  # as in vmap: no value can be read
 
 
@@ -90,9 +93,9 @@ class TorchCapture(Capture):
         return _Mode(self)
 
     @contextmanager
-    def running(self, root: Any) -> Iterator[None]:
-        """A context in which the modules under `root` are recorded too."""
-        self.learn(root)
+    def running(self, root: Any, function: Any = None) -> Iterator[None]:
+        """A context in which the modules under `root` are recorded too. `function` may call them."""
+        self.learn(root, function)
         # Global hooks leave nothing on the model, and also fire for TorchScript modules.
         with (
             register_module_forward_pre_hook(self._enter),
@@ -103,18 +106,24 @@ class TorchCapture(Capture):
             warnings.filterwarnings("ignore", ".* when there are global hooks on modules")
             yield
 
-    def learn(self, root: Any) -> None:
+    def learn(self, root: Any, function: Any) -> None:
+        """The modules' names, and the tensors that they or their code hold."""
         modules = dict(root.named_modules(remove_duplicate=False))
+        others: dict[str, Any] = {"": [function, *{type(module) for module in modules.values()}]}
         for path, module in modules.items():
-            owner, _, attribute = path.rpartition(".")
-            if plain_path(path) and attribute != "_orig_mod":
+            (owner, _, attribute), name = path.rpartition("."), plain_path(path)
+            if name and attribute != "_orig_mod":
                 source = defining_line(module, modules[owner], attribute)
-                self.names.setdefault(id(module), []).append((plain_path(path), source))
-            held = dict(
-                [*module._parameters.items(), *module._buffers.items(), *vars(module).items()]
-            )
+                self.names.setdefault(id(module), []).append((name, source))
+            own = {key: each for key, each in vars(module).items() if key not in _MACHINERY}
+            held = dict([*module._parameters.items(), *module._buffers.items(), *own.items()])
             self.are_constant(x for x in held.values() if isinstance(x, torch.Tensor))
-            name_tensors(self.tape, plain_path(path), module, held)
+            name_tensors(self.tape, name, module, held)
+            others |= {f"{name}.{key}".lstrip("."): x for key, x in own.items() if not callable(x)}
+        for found in reachable(others, lambda x: not isinstance(x, _NOT_ENTERED)):
+            if isinstance(found.thing, torch.Tensor):
+                self.are_constant([found.thing])
+                name_tensors(self.tape, "", None, {found.name: found.thing})
 
     def _enter(self, module: Any, args: Any) -> None:
         if (names := self.names.get(id(module))) and self.watching:

@@ -57,21 +57,21 @@ class _Gathering(TorchTensors):
 class _Capture(TorchCapture):
     """Leaves out the engine's own traffic, and sees each DTensor whole."""
 
-    def learn(self, root: Any) -> None:
-        super().learn(root)
+    def learn(self, root: Any, function: Any) -> None:
+        super().learn(root, function)
         for module in root.modules():
             named = self.names.pop(id(module), [])
             if not isinstance(module, _WRAPPERS) and named:
                 self.names[id(module)] = [(_plain_name(path), source) for path, source in named]
 
     @contextmanager
-    def running(self, root: Any) -> Iterator[None]:
+    def running(self, root: Any, function: Any = None) -> Iterator[None]:
         with ExitStack() as stack:
             for name in ("from_local", "to_local", "redistribute", "full_tensor"):
                 watched: Any = self._watching(name, getattr(DTensor, name))
                 watched = staticmethod(watched) if name == "from_local" else watched
                 stack.enter_context(patch.object(DTensor, name, watched))
-            stack.enter_context(super().running(root))
+            stack.enter_context(super().running(root, function))
             yield
 
     def _watching(self, name: str, convert: Callable[..., Any]) -> Callable[..., Any]:

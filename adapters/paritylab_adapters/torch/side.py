@@ -10,7 +10,6 @@ import torch
 from paritylab.core.arrays import Array
 from paritylab.core.errors import ParityError, first_line
 from paritylab.core.layouts import layout_name
-from paritylab.core.reachable import reachable
 from paritylab.registry import referenced
 from paritylab.sides.base import Feed, InputSpec, Profile, Side
 from paritylab.tape import Tape, unmarked
@@ -86,16 +85,10 @@ class TorchSide(Side):
             with unmarked():
                 return call(*args, **kwargs)
         capture = self.capture(tape)
-        capture.are_constant(self._closed_over())
-        with capture.running(self.model):
+        with capture.running(self.model, self.function):
             result = call(*args, **kwargs)
             with capture.quiet():
                 return capture.recognised(result)
-
-    def _closed_over(self) -> list[Any]:
-        """The tensors that a function holds outside any module, such as a dict of weights."""
-        found = reachable(self.function, lambda thing: not isinstance(thing, torch.nn.Module))
-        return [each.thing for each in found if isinstance(each.thing, torch.Tensor)]
 
     @property
     def signed(self) -> Any:

@@ -4,7 +4,7 @@ import dataclasses
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, Literal, Protocol
 
 import numpy as np
@@ -135,19 +135,9 @@ def map_leaves(change: Callable[[str, Any], Any], tree: Any, path: str = "") -> 
 
     A container in which nothing changed is returned itself, so unusual types are left alone.
     """
-    if path.count(".") > _DEEPEST:
-        raise ParityError(
-            f"Inputs and outputs may be nested {_DEEPEST} deep at most. Flatten them."
-        )
-    items: list[tuple[Any, Any]]
-    if isinstance(tree, Mapping):
-        items = list(tree.items())
-    elif isinstance(tree, tuple | list):
-        items = list(zip(getattr(tree, "_fields", range(len(tree))), tree))
-    elif dataclasses.is_dataclass(tree) and not isinstance(tree, type):
-        items = [(f.name, getattr(tree, f.name)) for f in dataclasses.fields(tree) if f.init]
-    else:
+    if not _is_container(type(tree)):
         return change(path, tree)
+    items = _items(tree, path)
     new = {
         key: map_leaves(change, old, f"{path}.{key}" if path else str(key)) for key, old in items
     }
@@ -162,8 +152,33 @@ def map_leaves(change: Callable[[str, Any], Any], tree: Any, path: str = "") -> 
 def leaves(tree: Any) -> dict[str, Any]:
     """The leaves of a nested structure by their dotted paths, in order."""
     found: dict[str, Any] = {}
-    map_leaves(found.setdefault, tree)
+
+    def walk(path: str, each: Any) -> None:
+        if not _is_container(type(each)):
+            found.setdefault(path, each)
+            return
+        for key, inner in _items(each, path):
+            walk(f"{path}.{key}" if path else str(key), inner)
+
+    walk("", tree)
     return found
+
+
+@lru_cache(maxsize=1024)  # every argument of every op is asked
+def _is_container(cls: type) -> bool:
+    return issubclass(cls, Mapping | tuple | list) or dataclasses.is_dataclass(cls)
+
+
+def _items(tree: Any, path: str) -> list[tuple[Any, Any]]:
+    if path.count(".") >= _DEEPEST:
+        raise ParityError(
+            f"Inputs and outputs may be nested {_DEEPEST} deep at most. Flatten them."
+        )
+    if isinstance(tree, tuple | list):
+        return list(zip(getattr(tree, "_fields", range(len(tree))), tree))
+    if isinstance(tree, Mapping):
+        return list(tree.items())
+    return [(f.name, getattr(tree, f.name)) for f in dataclasses.fields(tree) if f.init]
 
 
 def without_low_bits(array: Array, count: int, rounding: Rounding = "even") -> Array:

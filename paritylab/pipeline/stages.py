@@ -18,6 +18,7 @@ from paritylab.judge.unseen import unseen_notes
 from paritylab.pipeline.outcome import Outcome
 from paritylab.pipeline.planning import make_plan
 from paritylab.pipeline.predictions import predictions
+from paritylab.pipeline.quantised import without_rounding
 from paritylab.pipeline.recording import Recording, chooses_input, record_both
 from paritylab.pipeline.second_input import try_second_input
 from paritylab.pipeline.triage import triage
@@ -38,9 +39,12 @@ def judge(
 ) -> Report:
     """`sequel` may add to the report while the sides can still be run."""
     a, b = recording.a, recording.b
-    outcome = examine(recording, options, progress)
-    unpaired = _faults_of_whole_sides(outcome, a, b, options)
-    report = with_front_ends(conclude(outcome, recording, options, unpaired), recording.input)
+    with without_rounding(recording, options) as unrounded:
+        floats = unrounded.recording
+        outcome = examine(floats, options, progress)
+        unpaired = _faults_of_whole_sides(outcome, floats.a, floats.b, options)
+        report = unrounded.amend(conclude(outcome, floats, options, unpaired))
+    report = with_front_ends(report, recording.input)
     if report.verdict != "match" or options.only or not chooses_input(a.host, b.host, options):
         return sequel(report, outcome, recording)
     progress("Trying another size")

@@ -267,7 +267,7 @@ class _Rewrite:
         ]
         is_quantised = output and not output.block and all(name in self.on_grid for name in varying)
         if not (output and is_quantised) or result in self._surviving:
-            return self._product(weight_only(graph, node))
+            return node.input[0] not in self.on_grid and self._product(weight_only(graph, node))
         nodes = [
             graph.dequantisers[name]
             for name in dict.fromkeys(node.input)

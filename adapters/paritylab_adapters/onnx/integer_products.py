@@ -5,7 +5,6 @@ from typing import Any
 
 from onnx import helper
 
-from paritylab.core.arrays import is_float
 from paritylab.ops.quantisation import Quantisation, Quantiser
 from paritylab_adapters.onnx.codes import Coding, in_blocks, transposed
 from paritylab_adapters.onnx.graph import Graph, Kernel, attributes, changed
@@ -15,7 +14,7 @@ Product = tuple[Any, Kernel]
 
 _DYNAMIC = Quantiser((0, 255), dynamic="range")
 _TWINS = {"ConvInteger": "Conv", "MatMulInteger": "MatMul"}
-_BLOCKS = (32, 16, 64, 128, 256)
+_BLOCK = 32  # that ONNX Runtime gives a weight which has none
 
 
 def _input(node: Any, place: int) -> str:
@@ -101,10 +100,10 @@ def _quantising_matmul(graph: Graph, node: Any) -> Product | None:
     return _twin(node, "Gemm", [x, weight[0], _input(node, 4)], result), Kernel([node], how)
 
 
-def _by_blocks(sizes: Sequence[int]) -> list[Quantiser | None]:
-    """At its lowest accuracy level, MatMulNBits rounds its input to int8 in the weight's blocks."""
-    rounded = (Quantiser((-127, 127), dynamic="peak", block=size) for size in sizes)
-    return [*rounded, Quantiser("float16"), Quantiser("bfloat16")]
+def _candidates(block: int) -> list[Quantiser | None]:
+    """By its accuracy level, MatMulNBits may round its input: to int8 in the weight's blocks."""
+    by_peak = Quantiser((-127, 127), dynamic="peak", block=block)
+    return [None, by_peak, Quantiser("float16"), Quantiser("bfloat16")]
 
 
 def _n_bits(graph: Graph, node: Any) -> Product | None:
@@ -115,7 +114,7 @@ def _n_bits(graph: Graph, node: Any) -> Product | None:
         return None
     matrix, grid = in_blocks(packed.reshape(given["N"], -1), scales, zeros, given["K"], bits, block)
     name = graph.constant(f"{result}/weight", matrix.T, transposed(grid, (1, 0)))
-    candidates = [None, *_by_blocks([block])]
+    candidates = _candidates(block)
     if given.get("accuracy_level") == 4:
         candidates[:2] = candidates[1::-1]
     bias = _input(node, 5)
@@ -147,8 +146,7 @@ def weight_only(graph: Graph, node: Any) -> Product | None:
     if node.op_type not in ("MatMul", "Gemm") or weight not in graph.dequantisers:
         return None
     grid = graph.grids[weight]
-    sizes = () if is_float(str(grid.codes)) else [max(grid.block)] if grid.block else _BLOCKS
-    how = Quantisation(inputs=[[None, *_by_blocks(sizes)]], kernel=node.op_type)
+    how = Quantisation(inputs=[_candidates(max(grid.block or [_BLOCK]))], kernel=node.op_type)
     return node, Kernel([graph.dequantisers[weight], node], how)
 
 

@@ -15,7 +15,7 @@ from paritylab.judge.quantisation.mistakes import Mistake
 from paritylab.ops import computable, evaluate
 from paritylab.ops.kinds import LINEAR
 from paritylab.ops.quantisation import Quantisation, Quantiser, is_quantised, unquantised
-from paritylab.ops.quantisers import are_integers
+from paritylab.ops.quantisers import are_integers, code_count
 
 _PRODUCTS = LINEAR | {"matmul"}
 _MOST_CANDIDATES = 16
@@ -131,7 +131,14 @@ class _Replay:
         magnitudes = {role: np.abs(np.asarray(w)) for role, w in self.op.weights.items()}
         op = replace(self.op, weights=magnitudes)
         widened = [size + np.abs(high - low) for size, low, high in zip(sizes, *ends)]
-        return np.asarray(evaluate(op, widened)[0] * (1 + rounding) - evaluate(op, sizes)[0])
+        noise = evaluate(op, widened)[0] * (1 + rounding) - evaluate(op, sizes)[0]
+        if (grid := self.how.grids.get("weight")) and are_integers(grid.codes):
+            # A kernel may sum the codes and their offset apart, and those sums cancel.
+            shape = op.weights["weight"].shape
+            reach = np.abs(grid.spread(grid.scale, shape)) * code_count(grid.codes)
+            summed = op.with_weights(weight=np.broadcast_to(reach, shape), bias=None)
+            noise += 8 * SINGLE * evaluate(summed, sizes)[0]
+        return np.asarray(noise)
 
     @property
     def clipped(self) -> float:

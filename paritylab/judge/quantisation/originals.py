@@ -65,8 +65,12 @@ class Original:
         weight = self.call.op.weights.get(role)
         return None if weight is None else replace(self, role=role, shape=weight.shape)
 
+    @property
+    def has_norm(self) -> bool:
+        return any(op.kind == "norm" for op in self.folded)
+
     def with_other_eps(self) -> Iterator["Original"]:
-        if any(op.kind == "norm" for op in self.folded):
+        if self.has_norm:
             for eps in _USUAL_EPS:
                 ops = (op.with_settings(eps=eps) if op.kind == "norm" else op for op in self.folded)
                 yield replace(self, folded=tuple(ops))
@@ -92,10 +96,17 @@ class Originals:
         best = min(errors, key=errors.__getitem__, default=None)
         return best if best and errors[best] < ALIKE else None
 
-    def apart_from(self, taken: Sequence[Original]) -> list[Original]:
+    def apart_from(self, taken: Sequence[Original], folds_norms: bool) -> list[Original]:
+        """A layer with a norm after it is given only in the form that `folds_norms` says."""
         claimed = {(each.call.name, each.role) for each in taken}
-        everything = (each for group in self.by_size.values() for each in group)
-        return [each for each in everything if (each.call.name, each.role) not in claimed]
+        everything = [each for group in self.by_size.values() for each in group]
+        normed = {each.call.name for each in everything if each.has_norm}
+        return [
+            each
+            for each in everything
+            if (each.call.name, each.role) not in claimed
+            and (each.call.name not in normed or each.has_norm == folds_norms)
+        ]
 
 
 def _without_ones(shape: Shape) -> Shape:

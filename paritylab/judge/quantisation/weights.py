@@ -56,7 +56,9 @@ def judge_weights(quantised: Trace, floats: Trace) -> Verdicts:
     ]
     for layer in layers:
         layer.find_nearest(originals)
-    spare = Spare(originals.apart_from([o for each in layers for o in each.nearest.values()]))
+    taken = [original for layer in layers for original in layer.nearest.values()]
+    folds_norms = not any(call.op.settings.get("running") for call in quantised.calls)
+    spare = Spare(originals.apart_from(taken, folds_norms))
     return {layer.call.name: dict(layer.judged(spare)) for layer in layers}
 
 

@@ -33,7 +33,7 @@ def _figure(name: str, values: Array, limit: float) -> str:
     finite = np.isfinite(values)
     caption = f"peak {number(finite_peak(values))}{', with NaN or infinity' * (not finite.all())}"
     return (
-        f"<figure><figcaption>{name}, {caption if finite.any() else 'all NaN or infinite'}"
+        f"<figure><figcaption>{name}, {caption if finite.any() else 'not finite'}"
         f'</figcaption><img alt="{name}" src="{_heat_map(values, limit)}"></figure>'
     )
 
@@ -71,7 +71,7 @@ def _channel_chart(by_channel: Array) -> str:
     broken = np.count_nonzero(~np.isfinite(errors))
     worst = f"{broken} not finite" if broken else f"peak {number(top)} in {errors.argmax()}"
     return (
-        f'<figure class="channels"><figcaption>Error by channel, {worst}</figcaption>'
+        f'<figure class="channels"><figcaption>By channel, {worst}</figcaption>'
         f'<svg role="img" aria-label="Error by channel" viewBox="0 0 {len(bars)} 100" '
         f'preserveAspectRatio="none"><path d="{path}"/></svg>'
         f'<div class="bar"><span>0</span><span>{errors.size - 1}</span></div></figure>'

@@ -1,6 +1,8 @@
 """The Python interface. Live models run in this process."""
 
+import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from paritylab.api.modes import compare
@@ -30,6 +32,7 @@ def diff(
     only: str | Sequence[str] = (),
     copy_weights: bool = False,
     cost: bool = False,
+    repro: str | os.PathLike[str] | None = None,
     text: str | Sequence[str] = (),
     decode: int = 0,
     cache: tuple[bool, bool] = (True, True),
@@ -63,6 +66,7 @@ def diff(
         copy_weights=copy_weights,
         only=several(only),
         cost=cost,
+        repro=None if repro is None else Path(repro),
     )
     with hosting(*parse_sides(a, b, options.setup)) as (host_a, host_b):
-        return accepting(compare(host_a, host_b, options), accepted)
+        return accepting(compare(host_a, host_b, options, accepted=accepted), accepted)

@@ -77,6 +77,12 @@ def diff(
     html: Annotated[Path | None, Option(help="Write the report as one web page.")] = None,
     markdown: Annotated[Path | None, Option(help="Write the report as Markdown.")] = None,
     write_map: Annotated[Path | None, Option(help="Write the pairs as a map to edit.")] = None,
+    repro: Annotated[
+        Path | None,
+        Option(
+            metavar="FOLDER", help="Write a test for each fault, which fails until it is fixed."
+        ),
+    ] = None,
     all_layers: Annotated[
         bool, Option("--all-layers", help="List each pair, and how it was found.")
     ] = False,
@@ -104,6 +110,8 @@ def diff(
         raise ParityError(
             "--train, --decode, --copy-weights and --watch need both sides at once. Leave out --in-turn."
         )
+    if repro and watch:
+        raise ParityError("--repro cannot be used with --watch. Write the tests once, without it.")
     config = load_config(Path.cwd())
 
     def with_tables(options: Options) -> Options:
@@ -142,6 +150,7 @@ def diff(
         only=tuple(only or ()),
         in_turn=in_turn,
         cost=cost,
+        repro=repro,
     )
     options = with_tables(options)
     outputs = Outputs(json, html, markdown, write_map, all_layers, structure, config.accepted)
@@ -162,7 +171,7 @@ def diff(
             )
             return
         with outputs.progress(host_a.folder) as progress:
-            report = compare(host_a, host_b, options, progress)
+            report = compare(host_a, host_b, options, progress, config.accepted)
         raise typer.Exit(EXIT_STATUS[outputs.show(report).verdict])
 
 

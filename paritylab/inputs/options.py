@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 from paritylab.budgets.tolerances import Tolerance
@@ -30,6 +31,7 @@ class Options:
     only: tuple[str, ...] = ()  # patterns of A's layers
     in_turn: bool = False  # B loads only once A has gone
     cost: bool = False  # rank the layers by what their quantisation or half precision costs
+    repro: Path | None = None  # the folder for a test of each fault
 
 
 def several(given: str | Sequence[str]) -> tuple[str, ...]:

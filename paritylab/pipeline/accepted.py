@@ -62,11 +62,8 @@ def accept(report: Report, accepted: Sequence[Accepted]) -> Report:
         return report
     faults, known = [], []
     for fault in report.faults:
-        covers = [
-            next((entry for entry in accepted if entry.covers(part)), None)
-            for part in _parts(fault)
-        ]
-        if all(covers):
+        if is_accepted(fault, accepted):
+            covers = (_entry_for(part, accepted) for part in _parts(fault))
             reasons = dict.fromkeys(entry.reason for entry in covers if entry)
             known.append(replace(fault, reason="; ".join(reasons)))
         else:
@@ -89,6 +86,14 @@ def accept(report: Report, accepted: Sequence[Accepted]) -> Report:
         accepted=(*report.accepted, *known),
         gone=(*report.gone, *filter(None, (_gone(entry, report) for entry in accepted))),
     )
+
+
+def is_accepted(fault: Finding, accepted: Sequence[Accepted]) -> bool:
+    return all(_entry_for(part, accepted) for part in _parts(fault))
+
+
+def _entry_for(finding: Finding, accepted: Sequence[Accepted]) -> Accepted | None:
+    return next((entry for entry in accepted if entry.covers(finding)), None)
 
 
 def _parts(fault: Finding) -> list[Finding]:

@@ -48,6 +48,7 @@ class Finding:
     reason: str = ""  # why the user accepts this difference
     ranks: tuple[int, ...] = ()  # of a recording by several processes, those that differ
     code: Mapping[str, tuple[CodeLine, ...]] = field(default_factory=dict)  # of "a" and of "b"
+    repro: str = ""  # the test that `--repro` wrote for it
     picture: Picture | None = field(default=None, compare=False, repr=False)
 
     @property

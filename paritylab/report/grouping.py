@@ -10,7 +10,7 @@ from paritylab.report.findings import Finding
 from paritylab.report.model import Report, Row
 
 MOST_FAULTS = 10  # shown one by one in a short report; the rest are counted
-_MOST_REPEATS = 3  # of one mistake that keep their own lines in the table
+MOST_REPEATS = 3  # of one mistake that keep their own lines in the table
 _MOST_QUIET_PHASES = 3  # in a row that keep their own lines in the table
 _FIGURES = re.compile(r"[-+]?\d[-+\d.,e ]*")
 
@@ -97,7 +97,7 @@ def single_rows(report: Report) -> list[Stretch]:
             return row.status
         places = ((layer, row.phase) for layer in row.holds or (row.layer,))
         found = sorted({numbers[place] for place in places if place in numbers})
-        listed = ", ".join(map(str, found[:_MOST_REPEATS])) + "…" * (len(found) > _MOST_REPEATS)
+        listed = ", ".join(map(str, found[:MOST_REPEATS])) + "…" * (len(found) > MOST_REPEATS)
         return f"{'holds ' * (row.status != 'fault')}FAULT {listed}".strip()
 
     return [Stretch((row,), status(row)) for row in report.layers]
@@ -109,7 +109,7 @@ def stretches(report: Report) -> list[Stretch]:
     shown = {
         (each.layer, each.phase)
         for group in groups
-        for each in (group.findings if len(group.findings) <= _MOST_REPEATS else [group.first])
+        for each in (group.findings if len(group.findings) <= MOST_REPEATS else [group.first])
     }
     eventful = {phase for _, phase in shown}
 

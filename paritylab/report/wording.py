@@ -1,6 +1,7 @@
 """The sentences and figures that every renderer shares. They hold the user's text unescaped."""
 
 import math
+import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -148,6 +149,8 @@ def details(group: Group, report: Report) -> Iterator[str]:
     if rest := group.findings[1:]:
         alike = "The same" if first.confirmed else "It looks the same"
         yield f"{alike} in {listing((each.layer for each in rest), 4)}."
+    if first.repro:
+        yield f"To test it alone: pytest {shlex.quote(first.repro)}"
 
 
 def fixes(finding: Finding) -> list[str]:

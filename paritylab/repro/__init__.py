@@ -1,0 +1,1 @@
+"""`--repro`: for each fault, a pytest file that fails until the port is fixed."""

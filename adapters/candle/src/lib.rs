@@ -11,39 +11,63 @@
 //! let x = Tensor::new(&[-1f32, 1.], &Device::Cpu)?;
 //! // This writes a trace when paritylab runs the program, and only calls `forward` otherwise.
 //! paritylab_candle::run(|| forward(&x))?;
+//!
+//! // With no `record` in the model, this finds its tensors in Candle's graph for gradients.
+//! paritylab_candle::run_all(&x, |x| x.affine(2., 1.)?.relu())?;
 //! # Ok::<(), candle_core::Error>(())
 //! ```
 
-use std::collections::HashMap;
+mod graph;
+mod trace;
+
+use std::env;
 use std::fmt::Display;
-use std::path::{Path, PathBuf};
+use std::panic::Location;
+use std::path::Path;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
-use std::{env, fs, process};
 
-use candle_core::{bail, Device, Error, Result, Tensor};
+use candle_core::{bail, Device, Result, Tensor};
 
-const FORMAT: u32 = 1;
+use graph::Graph;
+use trace::Entry;
+
+/// paritylab pairs tensors of this name by their values, and does not count them as layers.
+const UNNAMED: &str = "unnamed";
 
 // Layers may run on any thread, so one recording serves the whole process.
 static RECORDING: AtomicBool = AtomicBool::new(false);
-static RECORDED: Mutex<Vec<(String, Tensor)>> = Mutex::new(Vec::new());
+static RECORDED: Mutex<Recorded> = Mutex::new(Recorded::EMPTY);
+
+struct Recorded {
+    entries: Vec<Entry>,
+    graph: Option<Graph>, // under `run_all`
+}
+
+impl Recorded {
+    const EMPTY: Self = Self {
+        entries: Vec::new(),
+        graph: None,
+    };
+}
 
 /// Names a tensor in the middle of a method chain.
 pub trait Record: Sized {
-    /// Keeps a copy under `name` and passes the tensor on.
+    /// Keeps a copy under `name`, with the caller's line, and passes the tensor on.
     ///
     /// Outside a recording this only reads one flag: `name` is not even formatted, so
     /// `format_args!("{block}.conv1")` is free. Later calls with one name get `#2`, `#3`.
+    ///
+    /// Under [`run_all`] it also keeps the tensors that led to this one, and on an owned tensor
+    /// it starts the graph again where an op has cut it.
+    #[track_caller]
     fn record(self, name: impl Display) -> Result<Self>;
 }
 
 impl Record for &Tensor {
     fn record(self, name: impl Display) -> Result<Self> {
         if RECORDING.load(Ordering::Relaxed) {
-            // A copy, since `slice_set` and `Var::set` write in place.
-            let copy = self.detach().force_contiguous()?.to_device(&Device::Cpu)?;
-            recorded().push((name.to_string(), copy));
+            keep(self, name.to_string(), Some(Location::caller()))?;
         }
         Ok(self)
     }
@@ -51,9 +75,27 @@ impl Record for &Tensor {
 
 impl Record for Tensor {
     fn record(self, name: impl Display) -> Result<Self> {
+        if !RECORDING.load(Ordering::Relaxed) {
+            return Ok(self);
+        }
         (&self).record(name)?;
-        Ok(self)
+        match &mut recorded().graph {
+            Some(graph) if !self.track_op() => graph.start_at(&self),
+            _ => Ok(self),
+        }
     }
+}
+
+fn keep(tensor: &Tensor, name: String, line: Option<&'static Location>) -> Result<()> {
+    let Recorded { entries, graph } = &mut *recorded();
+    if graph.is_some() && name == "input" && tensor.dims() == entries[0].dims() {
+        return Ok(()); // `run_all` has it already, and a second would count as another input
+    }
+    for earlier in graph.iter_mut().flat_map(|graph| graph.new_before(tensor)) {
+        entries.push(Entry::new(earlier, UNNAMED.to_string(), None)?);
+    }
+    entries.push(Entry::new(tensor, name, line)?);
+    Ok(())
 }
 
 /// Calls `forward`, and writes its trace if paritylab runs this program as an `exec:` side.
@@ -68,10 +110,36 @@ pub fn run<T>(forward: impl FnOnce() -> Result<T>) -> Result<T> {
 pub fn record_to<T>(path: impl AsRef<Path>, forward: impl FnOnce() -> Result<T>) -> Result<T> {
     let recording = Recording::start()?;
     let result = forward()?;
-    let tensors = std::mem::take(&mut *recorded());
+    let tensors = std::mem::take(&mut recorded().entries);
     drop(recording);
-    save(path.as_ref(), numbered(tensors))?;
+    trace::save(path.as_ref(), tensors)?;
     Ok(result)
+}
+
+/// Like [`run`], but records the input, the output and every tensor between them.
+///
+/// Candle links tensors only through ops that have a backward pass. Put [`Record::record`] on both
+/// sides of one that has none, such as `softmax_last_dim`, `layer_norm`, `rms_norm` or `rope`.
+pub fn run_all(input: &Tensor, forward: impl FnOnce(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
+    match env::var_os("PARITYLAB_TRACE") {
+        Some(path) => record_all_to(path, input, forward),
+        None => forward(input),
+    }
+}
+
+/// Like [`run_all`], but always writes the trace, to `path`.
+pub fn record_all_to(
+    path: impl AsRef<Path>,
+    input: &Tensor,
+    forward: impl FnOnce(&Tensor) -> Result<Tensor>,
+) -> Result<Tensor> {
+    record_to(path, || {
+        keep(input, "input".to_string(), None)?;
+        let input = recorded().graph.insert(Graph::default()).start_at(input)?;
+        let output = forward(&input)?;
+        keep(&output, "output".to_string(), None)?;
+        Ok(output.detach())
+    })
 }
 
 /// The input that paritylab gives an `exec:` side, if it runs this program.
@@ -96,41 +164,11 @@ impl Recording {
 
 impl Drop for Recording {
     fn drop(&mut self) {
-        recorded().clear();
+        *recorded() = Recorded::EMPTY;
         RECORDING.store(false, Ordering::SeqCst);
     }
 }
 
-fn recorded() -> MutexGuard<'static, Vec<(String, Tensor)>> {
+fn recorded() -> MutexGuard<'static, Recorded> {
     RECORDED.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-fn numbered(mut tensors: Vec<(String, Tensor)>) -> Vec<(String, Tensor)> {
-    let mut counts: HashMap<String, usize> = HashMap::new();
-    for (name, _) in &mut tensors {
-        let count = counts.entry(name.clone()).or_default();
-        *count += 1;
-        if *count > 1 {
-            *name = format!("{name}#{count}");
-        }
-    }
-    tensors
-}
-
-fn save(path: &Path, tensors: Vec<(String, Tensor)>) -> Result<()> {
-    let document = serde_json::json!({
-        "format": FORMAT,
-        "framework": "candle",
-        "versions": {"paritylab-candle": env!("CARGO_PKG_VERSION")},
-        "order": tensors.iter().map(|(name, _)| name).collect::<Vec<_>>(),
-    });
-    let metadata = HashMap::from([("paritylab".to_string(), document.to_string())]);
-    let scratch: PathBuf = path.with_extension(format!("{}.partial", process::id()));
-    let written = safetensors::serialize_to_file(tensors, Some(metadata), &scratch)
-        .map_err(Error::wrap)
-        .and_then(|()| Ok(fs::rename(&scratch, path)?));
-    if written.is_err() {
-        let _ = fs::remove_file(&scratch);
-    }
-    written.map_err(|error| error.with_path(path))
 }

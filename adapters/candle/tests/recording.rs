@@ -1,10 +1,10 @@
 use std::fmt;
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard};
 
-use candle_core::{bail, DType, Device, Result, Tensor};
-use paritylab_candle::{record_to, Record};
+use candle_core::{bail, DType, Device, Result, Tensor, Var};
+use paritylab_candle::{record_all_to, record_to, Record};
 
 /// A path for one test, and its turn, since a process has one recording at a time.
 fn take_turn(name: &str) -> (PathBuf, MutexGuard<'static, ()>) {
@@ -17,15 +17,62 @@ fn grid() -> Result<Tensor> {
     Tensor::arange(0f32, 6., &Device::Cpu)?.reshape((2, 3))
 }
 
+fn document(path: &Path) -> Result<serde_json::Value> {
+    let bytes = fs::read(path)?;
+    let (_, header) = safetensors::SafeTensors::read_metadata(&bytes).unwrap();
+    Ok(serde_json::from_str(&header.metadata().as_ref().unwrap()["paritylab"]).unwrap())
+}
+
+/// Each tensor's name and sum, in order.
+fn sums(path: &Path) -> Result<Vec<String>> {
+    let saved = candle_core::safetensors::load(path, &Device::Cpu)?;
+    let describe = |name: &serde_json::Value| {
+        let name = name.as_str().unwrap();
+        let sum = saved[name].sum_all()?.to_scalar::<f32>()?;
+        Ok(format!("{name} {sum}"))
+    };
+    let document = document(path)?;
+    let order = document["order"].as_array().unwrap();
+    order.iter().map(describe).collect()
+}
+
 #[test]
-fn order_and_repeated_names_are_kept() -> Result<()> {
+fn order_repeated_names_and_lines_are_kept() -> Result<()> {
     let (path, _turn) = take_turn("order");
     record_to(&path, || grid()?.record("z")?.record("a")?.record("z"))?;
-    let bytes = fs::read(&path)?;
-    let (_, header) = safetensors::SafeTensors::read_metadata(&bytes).unwrap();
-    let text = &header.metadata().as_ref().unwrap()["paritylab"];
-    let document: serde_json::Value = serde_json::from_str(text).unwrap();
-    assert_eq!(document["order"], serde_json::json!(["z", "a", "z#2"]));
+    let line = line!() - 1;
+    assert_eq!(sums(&path)?, ["z 15", "a 15", "z#2 15"]);
+    let source = &document(&path)?["sources"]["z#2"];
+    assert_eq!(source["line"], line);
+    assert!(source["file"].as_str().unwrap().ends_with(file!()));
+    Ok(())
+}
+
+#[test]
+fn one_call_records_each_activation_once_and_no_view_or_weight() -> Result<()> {
+    let (path, _turn) = take_turn("all");
+    let weight = Var::ones((3, 2), DType::F32, &Device::Cpu)?;
+    let forward = |x: &Tensor| ((x + 1.)?.t()? * (weight.as_tensor() * 2.)?)? + 1.;
+    let output = record_all_to(&path, &grid()?, forward)?;
+    let expected = ["input 15", "unnamed 21", "unnamed#2 42", "output 48"];
+    assert_eq!(sums(&path)?, expected);
+    assert!(!output.track_op());
+    Ok(())
+}
+
+#[test]
+fn records_bridge_an_op_that_cuts_the_graph() -> Result<()> {
+    let (path, _turn) = take_turn("cut");
+    record_all_to(&path, &grid()?, |x| {
+        let before = ((x.record("input")? + 1.)? + 1.)?.record("before")?;
+        let after = (before.detach() + 1.)?.record("after")?;
+        (after + 1.)? + 1.
+    })?;
+    let (front, back) = (
+        ["input 15", "unnamed 21", "before 27"],
+        ["after 33", "unnamed#2 39", "output 45"],
+    );
+    assert_eq!(sums(&path)?, [front, back].concat());
     Ok(())
 }
 

@@ -42,7 +42,8 @@ def _compare(
 
         check_repro(options.repro, b, options)
         sequel = Reproducers(options.repro, options, accepted)
-        return each_rank(a, b, options, lambda each: judge(each, options, progress, sequel))
+        report = each_rank(a, b, options, lambda each: judge(each, options, progress, sequel))
+        return sequel.with_notes(report)
     if options.train:
         from paritylab.training.pipeline import compare_training
 

@@ -63,7 +63,7 @@ def convert(
     specs = parse_sides(source, target, options.setup)
     with (
         hosting(*specs, workers=True, verbose=verbose, timeout=timeout) as (a, b),
-        outputs.progress() as progress,
+        outputs.progress(a.folder) as progress,
     ):
         done = conversion.convert(a, b, options, output, not partial, progress)
     verdict = outputs.show(done.report).verdict

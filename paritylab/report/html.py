@@ -1,8 +1,9 @@
 """The report as one page that needs no network."""
 
 import html
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from importlib.resources import files
+from typing import Any
 
 from paritylab.report import wording
 from paritylab.report.charts import depth_chart
@@ -118,7 +119,7 @@ def _note(group: Group) -> str:
     return f'<section class="card note"><p>{said}</p>{fixes}</section>'
 
 
-def _glossary(terms: dict[str, str]) -> str:
+def _glossary(terms: Mapping[Any, str]) -> str:
     items = (f"<li><b>{term}:</b> {meaning}</li>" for term, meaning in terms.items())
     return f'<ul class="hint">{"".join(items)}</ul>'
 

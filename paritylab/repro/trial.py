@@ -68,6 +68,8 @@ def first_trial(
 ) -> Trial | None:
     """For the first region that gives alone, within its rounding, what it gives in the model."""
     spelling, plan = spelling_of(side), isolation.plan
+    if with_weights and not spelling.read_weights:
+        return None  # the test would load the port without the weights that were copied
     trace = plan.theirs if plan.ours_is_a else plan.ours
     for region, rounding in regions:
         if region.starts and not spelling.span:
@@ -102,7 +104,12 @@ def _run(trial: Trial, side: Side, feed: Feed, isolation: Isolation, with_weight
     trial.result = found[trial.pick]
     if trial.region.starts and spelling.attachments:
         trial.attachments = spelling.attachments(side, trial.where, [*trial.data.values()])
-    used = [spelling.select, *spelling.helpers, spelling.tensor, spelling.array]
+    used: list[Callable[..., Any]] = [
+        spelling.select,
+        *spelling.helpers,
+        spelling.tensor,
+        spelling.array,
+    ]
     if with_weights and spelling.read_weights:
         weights = spelling.read_weights(part).items()
         trial.data |= {f"weight.{name}": savable(weight) for name, weight in weights}
@@ -128,7 +135,7 @@ def _observe(trial: Trial, side: Side, feed: Feed, isolation: Isolation, part: A
 
     wanted = int(region.scope.partition("#")[2] or 1)
     with _noting_call(part, wanted, lambda arguments: _literal(arguments, store)) as noted:
-        within = rerun(side, feed, visit, collect=[region.end])[region.end]
+        within: Array = rerun(side, feed, visit, collect=[region.end])[region.end]
     if region.starts:
         trial.arguments = ([trial.store(starts[key]) for key in region.starts],), {}
     elif noted or not region.is_whole:

@@ -57,15 +57,27 @@ class Reproducers:
 
     def __call__(self, report: Report, outcome: Outcome, recording: Recording) -> Report:
         """Write the tests, and give each fault the name of its own."""
-        tests, notes = {}, []
-        failing = (fault for fault in report.faults if not is_accepted(fault, self.accepted))
-        for fault in (each for group in grouped(failing) for each in group.findings[:MOST_REPEATS]):
-            tests[fault.layer] = self._write(fault, report, outcome, recording)
-            if not tests[fault.layer]:
-                text = "No test was written: no part of B shows this fault when it is run alone."
-                notes.append(Finding(fault.layer, fault.layer_b, "repro", True, explanation=text))
+        tests = {
+            fault.layer: self._write(fault, report, outcome, recording)
+            for fault in self._wanted(report)
+        }
         faults = tuple(replace(each, repro=tests.get(each.layer, "")) for each in report.faults)
-        return replace(report, faults=faults, notes=(*report.notes, *notes))
+        return replace(report, faults=faults)
+
+    def with_notes(self, report: Report) -> Report:
+        """The finished report, with a note on each fault that got no test."""
+        text = "No test was written for it: no part of B could be run alone and show the fault."
+        notes = (
+            Finding(fault.layer, fault.layer_b, "repro", True, explanation=text)
+            for fault in self._wanted(report)
+            if not fault.repro
+        )
+        return replace(report, notes=(*report.notes, *notes))
+
+    def _wanted(self, report: Report) -> list[Finding]:
+        """Of one mistake in many layers, the first few."""
+        failing = (fault for fault in report.faults if not is_accepted(fault, self.accepted))
+        return [fault for group in grouped(failing) for fault in group.findings[:MOST_REPEATS]]
 
     def _write(self, fault: Finding, report: Report, outcome: Outcome, recording: Recording) -> str:
         isolation, b = outcome.isolation, recording.b

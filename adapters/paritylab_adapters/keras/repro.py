@@ -53,7 +53,7 @@ def _span(
 ) -> tuple[Any, ...]:
     inputs = {call.outputs[0]: index for index, call in enumerate(trace.of_kind("input"))}
     # The innermost layer that gives each value comes first among the scopes.
-    layers = {key: name for name, scope in reversed(trace.scopes.items()) for key in scope.outputs}
+    layers = {key: name for name, scope in [*trace.scopes.items()][::-1] for key in scope.outputs}
     return layers[end], [inputs[key] if key in inputs else layers[key] for key in starts]
 
 

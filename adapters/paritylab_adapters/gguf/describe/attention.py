@@ -5,11 +5,12 @@ import math
 import numpy as np
 
 from paritylab.graph import Op
-from paritylab_adapters.gguf.describe.tensor import as_written, with_operand
+from paritylab_adapters.gguf.describe.tensor import with_operand
 from paritylab_adapters.gguf.nodes import Node
 from paritylab_adapters.gguf.permutation import in_halves
 from paritylab_adapters.gguf.recorder import Recorder, Value
 from paritylab_adapters.gguf.steps import Step
+from paritylab_adapters.graph_files import as_written
 
 _NEIGHBOURS, _HALVES = 0, 2  # the modes of ROPE
 

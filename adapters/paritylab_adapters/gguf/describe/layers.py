@@ -7,9 +7,10 @@ import numpy as np
 from paritylab.core.arrays import Array
 from paritylab.graph import Op
 from paritylab.ops.quantisation import Grid, Quantisation
-from paritylab_adapters.gguf.describe.tensor import as_written, with_operand
+from paritylab_adapters.gguf.describe.tensor import with_operand
 from paritylab_adapters.gguf.recorder import Recorder, Value
 from paritylab_adapters.gguf.steps import Step
+from paritylab_adapters.graph_files import as_written
 
 
 def values(run: Recorder, step: Step) -> dict[str, Array]:

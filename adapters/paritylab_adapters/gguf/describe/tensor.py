@@ -27,11 +27,6 @@ def with_operand(function: str, operand: Array | float) -> Op:
     return Op("arithmetic", {"function": function}, {"operand": np.asarray(operand, np.float32)})
 
 
-def as_written(number: float) -> float:
-    """The shortest decimal that gives this float32, such as 1e-5."""
-    return float(str(np.float32(number)))
-
-
 def arithmetic(run: Recorder, step: Step) -> Value | None:
     x, other = step.first.sources
     if not other.broadcasts_to(x):

@@ -20,7 +20,7 @@ _INNER = re.compile(
 def layer_of(operator: Operator) -> Path:
     """The layers around an operator, outermost first. A model's output has lost its name."""
     own = _entries(operator.outputs[0].name)
-    constants = [t for t in operator.inputs if t and t.data is not None and "FLOAT" in t.type]
+    constants = [t for t in operator.inputs if t and t.data is not None]
     kernels = filter(_KERNEL.search, own or (e for t in constants for e in _entries(t.name)))
     unfused = (e for e in own if operator.activation == "NONE" or not _ACTIVATION.search(e))
     weighted = operator.type.endswith(("CONV_2D", "CONV", "CONNECTED"))

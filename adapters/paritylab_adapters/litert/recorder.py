@@ -45,7 +45,8 @@ class Recorder:
             operator, varying, folded, unfused=bool(fused) and not result.is_quantised
         )
         results = [tensor.decoded(array) for tensor, array in zip(operator.outputs, raw)]
-        self.move_to(layer_of(operator), [self.values[tensor] for tensor in varying])
+        if operator.type not in ("QUANTIZE", "DEQUANTIZE"):  # which belong to no layer
+            self.move_to(layer_of(operator), [self.values[tensor] for tensor in varying])
         self.values.update(zip(operator.outputs, self._record(operator, results)))
         if fused:
             self.move_to(activation_layer_of(operator), self._latest)

@@ -11,6 +11,8 @@ from paritylab.pipeline.rows import build_rows, compared_calls, is_weighted, jud
 from paritylab.report.findings import Finding
 from paritylab.report.model import Coverage, JoinedStep, Report, Row
 
+_UNNAMED = "unnamed"  # in a dump: a tensor that is no layer's result, unless its values pair it
+
 
 def tabulate(outcome: Outcome, unpaired: Sequence[Finding] = ()) -> Report:
     """A report with its tables filled in, and as yet no names, findings or reasons."""
@@ -66,7 +68,7 @@ class _Layers:
             and (
                 call.layer in self.compared
                 or is_weighted(call)
-                or not self.trace.wired
+                or not (self.trace.wired or call.layer.partition("#")[0] == _UNNAMED)
                 or (call.guessed and not call.op.settings)  # a mark
                 or (call.layer == call.parent and _computes(call))
             )

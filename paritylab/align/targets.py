@@ -108,8 +108,11 @@ def _folded(node: Node, partner: Node, paired: set[Node]) -> Node:
 
 
 def _shifts(node: Node) -> bool:
+    """Whether it scales or shifts by channel. A table of positions folds into no layer."""
     call = node.calls[0]
-    return node.kind == "arithmetic" and call.op.scales_or_shifts and len(call.inputs) == 1
+    is_table = any(sum(n > 1 for n in each.shape) > 1 for each in call.op.weights.values())
+    by_constant = call.op.scales_or_shifts and len(call.inputs) == 1
+    return node.kind == "arithmetic" and by_constant and not is_table
 
 
 def _continues_formula(node: Node) -> bool:

@@ -64,4 +64,4 @@ def _counted(members: Sequence[Precision], trace: Trace) -> str:
 
 
 def _using(name: str) -> str:
-    return f"with {name}" if name.endswith("weights") else f"in {name}"
+    return f"with {name}" if name.endswith(("weights", "table")) else f"in {name}"

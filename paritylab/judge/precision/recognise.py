@@ -11,6 +11,7 @@ from paritylab.judge.case import Case
 from paritylab.judge.precision.arithmetic import HALVES, has_many_weights
 from paritylab.judge.precision.halves import in_their_half
 from paritylab.judge.precision.imitation import ImitatedCase, imitated, is_noise_sized
+from paritylab.judge.precision.tables import rounded_table
 from paritylab.replay.steps import Step
 
 
@@ -27,6 +28,8 @@ def coarser_arithmetic(case: Case, step: Step | None = None) -> Precision | None
     changed, step = step is not None, step or case.step
     if type(case) is not Case or not (changed or is_noise_sized(case.distance.error)):
         return None  # the other kinds of case imitate an arithmetic already
+    if not changed and (table := rounded_table(case)):
+        return Precision(*(f"a {dtype} table" for dtype in table[:2]), table[2])
     plain = case.replay(step)
     if plain is None:
         return None

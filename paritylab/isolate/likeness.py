@@ -15,6 +15,7 @@ from paritylab.core.arrays import is_float, sample
 from paritylab.core.gaps import measure
 from paritylab.graph import Trace, Value
 from paritylab.isolate.links import Isolation
+from paritylab.ops.kinds import LINEAR
 
 _RESEMBLES = 0.9  # unrelated tensors are about 1.4 apart
 _MOST_VALUES = 400
@@ -53,6 +54,22 @@ def likeliest_pair(isolation: Isolation) -> dict[str, Target]:
             taken.add(other)
     first = next((key for key in ours if key in closest), None)
     return {first: Target(closest[first], "likeness", tentative=True)} if first else {}
+
+
+def lacking_step(isolation: Isolation) -> dict[str, Target]:
+    """The pairs that would hold if a dump's model lacked the step after our last pair."""
+    ours, links = isolation.plan.ours, isolation.links
+    last = next(reversed(list(links.values())), None)
+    if isolation.plan.theirs.wired or not last or not last.passed:
+        return {}
+    for call in ours.consumers[last.key]:
+        keeps_shape = ours.values[call.outputs[0]].shape == ours.values[last.key].shape
+        if len(call.inputs) == 1 and keeps_shape and call.op.kind not in (*LINEAR, "output"):
+            return {
+                last.key: Target(last.partner, last.how),
+                call.outputs[0]: Target(last.partner, "likeness", tentative=True),
+            }
+    return {}
 
 
 def _is_bare(trace: Trace, key: str) -> bool:

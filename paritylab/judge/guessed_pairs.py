@@ -99,14 +99,14 @@ def _wrong_guesses(first: Isolation, trial: Isolation, sorted_rows: set[str]) ->
                 ends[key].append(link)
     spans = _Spans(trial)
     for key, guess in trial.passed_over.items():
-        if key not in ends and (trial.failure or not guess.tentative):
+        if key not in ends and (trial.failure or not guess.tentative or guess.how == "likeness"):
             continue  # nothing after it shows that it did no harm
         difference = min(guess.gap.error, 1.0)
         if difference < _UNRELATED and _is_one_layer(trial, guess):
             harmless = all(spans.cancels_exactly(end, difference) for end in ends[key])
         else:
             harmless = all(spans.agrees(end, difference) for end in ends[key])
-        if harmless or key in sorted_rows or _misleads(first, key):
+        if harmless or key in sorted_rows or _misleads(first, key, ends[key]):
             yield key
 
 
@@ -166,9 +166,11 @@ class _Spans:
         return max(span.gap, self._probed[code], key=lambda gap: gap.error)
 
 
-def _misleads(first: Isolation, key: str) -> bool:
+def _misleads(first: Isolation, key: str, ends: list[Link]) -> bool:
     """Whether going on with their value left the next pairs no better, in a span that differs."""
     trace, link = first.plan.ours, first.links.get(key)
+    if any(2 * end.gap.error < first.links.get(end.key, end).gap.error for end in ends):
+        return True  # with two real faults in a row, the second is no better for keeping the first
     if not link or not link.tentative or link.gap.error < _UNRELATED or _feeds_weights(trace, key):
         return False
     readers = {call.name for call in trace.consumers[key]}

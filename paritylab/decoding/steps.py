@@ -13,6 +13,7 @@ from paritylab.inputs.front_ends import with_front_ends
 from paritylab.inputs.options import Options
 from paritylab.inputs.reach import NOT_REACHED
 from paritylab.isolate.links import Isolation
+from paritylab.pipeline.quantised import without_rounding
 from paritylab.pipeline.recording import Recording, record_both
 from paritylab.pipeline.stages import Progress, conclude, examine
 from paritylab.report.model import Report
@@ -33,10 +34,11 @@ def compare_decoding(a: Host, b: Host, options: Options, progress: Progress = st
     Prompt(first.a.feed, a.profile).check_not_padded_at_end()
     tokens = a.submit(methodcaller("greedy", first.a.feed, options.decode - 1)).result()
     reports: dict[int, Report] = {}
-    for step, report in _Decoding(first, tokens, options, progress).reports():
-        reports[step] = _in_phase(report, f"step {step}")
-        if report.verdict != "match":
-            break
+    with without_rounding(first, options) as unrounded:
+        for step, report in _Decoding(unrounded.recording, tokens, options, progress).reports():
+            reports[step] = _in_phase(unrounded.amend(report), f"step {step}")
+            if reports[step].verdict != "match":
+                break
     return with_front_ends(_merged(list(reports.values()), options), first.input, "step 1")
 
 

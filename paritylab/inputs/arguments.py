@@ -1,5 +1,7 @@
 """Match one side's named inputs to the other's."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from paritylab.core.arrays import Array
@@ -19,8 +21,13 @@ _SPELLINGS = {
     "decoder mask": "decoder_attention_mask decoder_padding_mask decoder_mask",
 }
 _ROLES = {name: role for role, names in _SPELLINGS.items() for name in names.split()}
-# An input that holds this everywhere changes nothing, so it may be left out or made up.
-_NEUTRAL = {"mask": (1, "tokens"), "segments": (0, "tokens"), "decoder mask": (1, "decoder tokens")}
+# An input that holds what a model assumes without it may be left out or made up.
+_NEUTRAL: dict[str, tuple[str, Callable[[Array], Array]]] = {
+    "mask": ("tokens", np.ones_like),
+    "segments": ("tokens", np.zeros_like),
+    "positions": ("tokens", lambda like: np.ones_like(like).cumsum(-1) - 1),
+    "decoder mask": ("decoder tokens", np.ones_like),
+}
 _DECODERS = {"tokens": "decoder tokens", "mask": "decoder mask"}
 _WHOLE_DICT = frozenset({"inputs", "batch", "data", "features"})
 
@@ -113,14 +120,14 @@ def _by_role(feed: Feed, target: Profile) -> Feed | None:
     if not all(_is_neutral(role, value) for role, value in given.items() if role not in wanted):
         return None
     for name in (name for name in required if name not in named):
-        fill, like = _NEUTRAL.get(role_of(name), (0, ""))
+        like, make = _NEUTRAL.get(role_of(name), ("", np.asarray))
         if like not in given:
             return None
-        named[name] = np.full_like(given[like], fill)
+        named[name] = make(given[like])
     if len(required) == len(named) == 1:
         return Feed(tuple(named.values()))
     return Feed((), named)
 
 
 def _is_neutral(role: str, value: Array) -> bool:
-    return role in _NEUTRAL and bool(np.all(value == _NEUTRAL[role][0]))
+    return role in _NEUTRAL and np.array_equal(value, _NEUTRAL[role][1](np.asarray(value)))

@@ -7,7 +7,7 @@ import pytest
 from jax import lax
 
 from paritylab.ops import computable
-from shared_models.adapters import assert_ops_reproduce, normal, record
+from shared_models.adapters import assert_ops_reproduce, kinds, normal, record
 
 X = normal(2, 4, 4, 2)
 PICKS = np.array([2, 0, 2, 1])
@@ -30,6 +30,16 @@ FUNCTIONS = {
     "clamp": lambda x: lax.clamp(-1.0, jnp.round(x * 3), 2.0),
     "fft": lambda x: jnp.fft.rfft(x).real,
 }
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("function", [jax.nn.gelu, jax.nn.relu, lambda x: jax.nn.softmax(x, 1)])
+def test_an_activation_stays_one_step_under_vmap(function, tmp_path):
+    batched = jax.vmap(jax.vmap(function, 1, 1))
+    trace = record(batched, tmp_path, X)
+    assert kinds(trace) in (["activation"], ["softmax"])
+    assert_ops_reproduce(trace)
+    np.testing.assert_allclose(trace.load("<output>"), batched(X), atol=1e-6)
 
 
 @pytest.mark.slow  # JAX compiles each primitive

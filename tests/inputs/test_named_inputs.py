@@ -39,6 +39,12 @@ def test_a_required_mask_and_segments_are_made_up():
     assert found["token_type_ids"] == [[0] * 3] * 2
 
 
+def test_positions_that_only_count_are_made_up_or_left_out():
+    counted = [[0, 1, 2]] * 2
+    assert carried(taking("ids", "position_ids"), input_ids=IDS)["position_ids"] == counted
+    assert list(carried(taking("ids"), input_ids=IDS, position_ids=np.array(counted))) == ["0"]
+
+
 @pytest.mark.parametrize("names", [("token_ids",), ("token_ids", "key_padding_mask")])
 def test_a_mask_that_hides_something_is_neither_dropped_nor_guessed(names):
     with pytest.raises(ParityError, match=f"takes {', '.join(names)}.*--input-b"):

@@ -13,12 +13,13 @@ from typing import Any
 
 import jax
 from jax._src import array, core
+from jax._src.interpreters.batching import BatchTracer
 from jax._src.numpy.array_methods import _IndexUpdateRef
 
 from paritylab_adapters.eager import describe, generic
 from paritylab_adapters.eager.capture import Capture
 from paritylab_adapters.eager.patching import hooked_attribute, hooked_body
-from paritylab_adapters.flax.describe import FUNCTIONS, NAMES, PRIMITIVES
+from paritylab_adapters.flax.describe import ACTIVATIONS, FUNCTIONS, NAMES, PRIMITIVES
 from paritylab_adapters.flax.tensors import to_jax
 
 _UPDATES = {"set": "set", "add": "add", "multiply": "mul", "max": "max", "min": "min"}
@@ -49,12 +50,31 @@ class JaxCapture(Capture):
                 hooked_body(inspect.unwrap(jax.checkpoint), _without_remat),
                 hooked_body(inspect.unwrap(jax.nn.dot_product_attention), self._attention),
             ]
-            for function, describer in FUNCTIONS.items():
-                hook = partial(self.step, function.__name__, describer)
+            for function, describer in (ACTIVATIONS | FUNCTIONS).items():
+                step = self._on_whole_batch if function in ACTIVATIONS else self.step
+                hook = partial(step, function.__name__, describer)
                 hooks.append(hooked_body(inspect.unwrap(function), hook))
             for each in hooks:
                 stack.enter_context(each)
             yield
+
+    def _on_whole_batch(
+        self, name: str, describer: describe.Describer, run: Any, x: Any, *args: Any, **kwargs: Any
+    ) -> Any:
+        """Keep an activation one step under `vmap`, by running it on the array behind the tracer."""
+        trace = core.trace_ctx.trace
+        mapped = isinstance(x, BatchTracer) and x._trace is trace and isinstance(x.batch_dim, int)
+        if not mapped or any(isinstance(each, core.Tracer) for each in (*args, *kwargs.values())):
+            return self.step(name, describer, run, x, *args, **kwargs)
+        if "axis" in (signature := inspect.signature(run)).parameters:
+            given = signature.bind(x, *args, **kwargs).arguments
+            if given.get("where") is not None:
+                return run(x, *args, **kwargs)
+            axes = describe.axes_of(x, given.get("axis", -1))
+            args, kwargs = (), {"axis": tuple(axis + (axis >= x.batch_dim) for axis in axes)}
+        with core.set_current_trace(trace.parent_trace):
+            result = self._on_whole_batch(name, describer, run, x.val, *args, **kwargs)
+        return BatchTracer(trace, result, x.batch_dim)
 
     def _primitive(self, process: Any, trace: Any, primitive: Any, args: Any, params: Any) -> Any:
         def run(*operands: Any, **settings: Any) -> Any:

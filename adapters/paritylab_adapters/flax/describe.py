@@ -167,7 +167,7 @@ def _gelu(out: Any, x: Any, approximate: bool = True) -> Described:
     return activation("gelu_tanh" if approximate else "gelu")(out, x)
 
 
-FUNCTIONS: dict[Any, Describer | None] = {
+ACTIVATIONS: dict[Any, Describer] = {
     **{
         getattr(jax.nn, name): activation(name)
         for name in ("mish", "relu", "relu6", "selu", "silu", "softplus", "hard_sigmoid")
@@ -181,6 +181,8 @@ FUNCTIONS: dict[Any, Describer | None] = {
     jax.nn.log_softmax: describe.softmax(log=True),
     jax.nn.soft_sign: activation("softsign"),
     jax.nn.softmax: describe.softmax(log=False),
+}
+FUNCTIONS: dict[Any, Describer] = {
     jax.image.resize: _resize,
     jnp.clip: describe.clip,
     jnp.mean: describe.reduce("mean"),

@@ -34,17 +34,16 @@ def without_wrong_guesses(host: Host, isolation: Isolation) -> Isolation:
     plan = isolation.plan
     if plan.only is not None:
         return isolation
-    sorted_rows = {link.key for link in isolation.suspects if _selects_rows(isolation, link)}
+    sorted_rows = _sorted_rows(isolation)
     guesses = [link for link in isolation.suspects if _is_guess(isolation, link.key)]
     rounding = {link.key for link in guesses if _is_rounding(isolation, link)}
     if not (sorted_rows or len(guesses) > len(rounding) or isolation.failure):
         return isolation
-    optional = {
-        key
-        for key in plan.targets.keys() - rounding
-        if _is_guess(isolation, key) or (sorted_rows and _is_product(plan.ours.producer[key]))
-    }
+    optional = {key for key in plan.targets.keys() - rounding if _is_guess(isolation, key)}
     trial = run_plan(host, replace(plan, optional=frozenset(optional)))
+    if sorted_rows := sorted_rows | _sorted_rows(trial):
+        optional |= {key for key in plan.targets if _is_product(plan.ours.producer[key])}
+        trial = run_plan(host, replace(plan, optional=frozenset(optional)))
     if not (wrong := set(_wrong_guesses(isolation, trial, sorted_rows))):
         return isolation
     plan = replace(plan, targets={k: each for k, each in plan.targets.items() if k not in wrong})
@@ -77,6 +76,11 @@ def _is_product(call: Call) -> bool:
     return call.op.kind in LINEAR or (call.op.kind in GENERIC and weight_size(call) > 1)
 
 
+def _sorted_rows(isolation: Isolation) -> set[str]:
+    differing = (*isolation.suspects, *isolation.passed_over.values())
+    return {link.key for link in differing if _selects_rows(isolation, link)}
+
+
 def _selects_rows(isolation: Isolation, link: Link) -> bool:
     """Whether the step takes rows that the data chose, which each side may put in its own order."""
     plan = isolation.plan
@@ -106,7 +110,7 @@ def _wrong_guesses(first: Isolation, trial: Isolation, sorted_rows: set[str]) ->
             harmless = all(spans.cancels_exactly(end, difference) for end in ends[key])
         else:
             harmless = all(spans.agrees(end, difference) for end in ends[key])
-        if harmless or key in sorted_rows or _misleads(first, key, ends[key]):
+        if harmless or key in sorted_rows or _misleads(first, guess, ends[key]):
             yield key
 
 
@@ -166,18 +170,19 @@ class _Spans:
         return max(span.gap, self._probed[code], key=lambda gap: gap.error)
 
 
-def _misleads(first: Isolation, key: str, ends: list[Link]) -> bool:
+def _misleads(first: Isolation, guess: Link, ends: list[Link]) -> bool:
     """Whether going on with their value left the next pairs no better, in a span that differs."""
-    trace, link = first.plan.ours, first.links.get(key)
     if any(2 * end.gap.error < first.links.get(end.key, end).gap.error for end in ends):
         return True  # with two real faults in a row, the second is no better for keeping the first
-    if not link or not link.tentative or link.gap.error < _UNRELATED or _feeds_weights(trace, key):
+    trace, key = first.plan.ours, guess.key
+    if not guess.tentative or guess.gap.error < _UNRELATED or _feeds_weights(trace, key):
         return False
+    if first.failure and key not in list(first.links)[:-1]:
+        return guess.drift is None  # a value of another shape ended the run, and this would too
     readers = {call.name for call in trace.consumers[key]}
-    after = [
-        each
+    return any(
+        each.tentative
+        and each.gap.error > _UNRELATED
+        and any(call.name in readers for call in first.our_step(each))
         for each in first.suspects
-        if each.tentative and any(call.name in readers for call in first.our_step(each))
-    ]
-    ended_the_run = bool(first.failure) and key == list(first.links)[-1]
-    return ended_the_run or any(each.gap.error > _UNRELATED for each in after)
+    )

@@ -51,6 +51,12 @@ class Call:
     callers: tuple[Source, ...] = ()
     origins: Mapping[str, str] = field(default_factory=dict)  # by weight, its key in `prepared`
 
+    @property
+    def is_mark(self) -> bool:
+        """Whether the user named this value with `mark`."""
+        is_bare = self.guessed and self.op.kind == "opaque" and not self.op.settings
+        return is_bare or self.op.kind == "mark"
+
 
 @dataclass(frozen=True)
 class Scope:
@@ -62,6 +68,9 @@ class Scope:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     source: Source | None = None
+    lines: tuple[
+        Source, ...
+    ] = ()  # of model code that called it, as `Call.line` and `Call.callers`
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,7 @@ CONTINUOUS: Table = {
     "reciprocal": lambda x: 1 / x,
     "soft_shrink": _soft_shrink,
     "softplus": lambda x, beta=1.0: np.logaddexp(beta * x, 0) / beta,
+    "squared_difference": lambda x, y: np.square(x - y),
     "tanh_shrink": lambda x: x - np.tanh(x),
     "xlogy": lambda x, y: np.where(x == 0, 0, x * np.log(y)),
 }

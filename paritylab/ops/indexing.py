@@ -163,10 +163,11 @@ def diagonal(x: Array, *, axes: Sequence[int], offset: int = 0) -> Array:
     return np.diagonal(x, offset, *axes)
 
 
-def frames(x: Array, *, axis: int, size: int, step: int) -> Array:
-    """Windows along one axis. Each one's elements lie along a new last axis."""
-    every = (slice(None),) * (axis % x.ndim) + (slice(None, None, step),)
-    return sliding_window_view(x, size, axis)[every]
+def frames(x: Array, *, axes: Sequence[int], sizes: Sequence[int], step: int = 1) -> Array:
+    """Sliding windows, whose elements lie along new last axes."""
+    sliding = [axis % x.ndim for axis in axes]
+    every = tuple(slice(None, None, step if axis in sliding else 1) for axis in range(x.ndim))
+    return sliding_window_view(x, tuple(sizes), tuple(axes))[every]
 
 
 def one_hot(ids: Array, *, classes: int, axis: int = -1) -> Array:

@@ -137,6 +137,7 @@ KINDS: dict[str, Kind] = {
         sequence.rnn, Trait.LEARNED | Trait.CONTRACTS, Allowance(10, 4, terms.recurrent), "rnn"
     ),
     "stored": Kind(None, Trait.NONE, EXACT),  # in `Trace.prepared`: what was made before the run
+    "mark": _generic(tensor.identity, EXACT, _POINTWISE),  # on a value that a recorded call made
     "computed": _generic(_computed, Allowance(10, 3, terms.longest_row), Trait.CONTRACTS),
     "elementwise": _generic(elementwise.elementwise, Allowance(6, 2, None), _POINTWISE),
     "compare": _generic(elementwise.compare, EXACT, _POINTWISE | Trait.DISCRETE),

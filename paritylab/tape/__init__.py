@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from paritylab.core.arrays import Array, Tensor, leaves, map_leaves
-from paritylab.core.sources import Source, calling_line, running_lines
+from paritylab.core.sources import Source, running_lines
 from paritylab.core.stand_ins import StandIns
 from paritylab.graph import Call, Op, Scope, Trace, Value, fingerprint
 from paritylab.ops.kinds import LEARNED
@@ -149,10 +149,9 @@ class Tape:
     ) -> None:
         """Open a module. `weights` gives its own, for when its computation turns out opaque."""
         keys = tuple(key for leaf in leaves(inputs).values() if (key := self.key(leaf)))
-        if self._keep:
-            source = source or calling_line()
-        name = self._count(path)
-        scope = Scope(name, type_name, self._frames[-1].scope.name, keys, (), source)
+        calling, line, callers = running_lines() if self._keep else (None, None, ())
+        lines = (line, *callers) if line else ()
+        scope = Scope(self._count(path), type_name, self.scope, keys, (), source or calling, lines)
         self._consume(keys)
         self._frames.append(_Frame(path, scope, weights, dict.fromkeys(keys), keys))
 

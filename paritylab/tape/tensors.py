@@ -20,6 +20,7 @@ class Tensors:
     """How a framework's tensors become NumPy arrays and back. This base serves NumPy itself."""
 
     immutable = False  # an array that `read` gave never changes afterwards
+    in_place = False  # the operation that is being recorded wrote its result over an input
 
     def holds(self, thing: object) -> bool:
         return isinstance(thing, np.ndarray)

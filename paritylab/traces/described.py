@@ -95,7 +95,7 @@ def _call(entry: dict[str, Any], tensors: Tensors) -> Call:
         checksum = fingerprint(np.asarray(w) for role, w in weights.items() if is_learned(role))
     layer, parent = field(entry, "layer", str, name), field(entry, "parent", str, "")
     guessed = field(entry, "guessed", bool, False)
-    source, line = _source(entry), _source(entry, "line")
+    source, line = source_in(entry), source_in(entry, "line")
     return Call(name, layer, op, inputs, outputs, parent, source, guessed, checksum, line)
 
 
@@ -124,11 +124,11 @@ def _scope(entry: dict[str, Any]) -> Scope:
         field(entry, "parent", str, ""),
         items(entry, "inputs", str, []),
         items(entry, "outputs", str, []),
-        _source(entry),
+        source_in(entry),
     )
 
 
-def _source(entry: dict[str, Any], member: str = "source") -> Source | None:
+def source_in(entry: dict[str, Any], member: str = "source") -> Source | None:
     source = field(entry, member, dict, {})
     return Source(field(source, "file", str), field(source, "line", int)) if source else None
 

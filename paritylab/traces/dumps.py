@@ -7,7 +7,7 @@ import numpy as np
 
 from paritylab.core.arrays import Array, is_float, sample, survives
 from paritylab.core.store import Stored
-from paritylab.graph import Call, Op, Scope, Trace, Value
+from paritylab.graph import Call, Op, Scope, Source, Trace, Value
 
 _NARROWER = ("bfloat16", "float16", "float32")  # the coarsest first
 _CONVINCING = 16  # distinct fractions that all fit a narrower type, which is no accident
@@ -31,7 +31,12 @@ def likely_order(tensors: Mapping[str, Stored]) -> list[str]:
     return sorted(tensors, key=rank)
 
 
-def dump_trace(tensors: Mapping[str, Stored], framework: str, versions: Mapping[str, str]) -> Trace:
+def dump_trace(
+    tensors: Mapping[str, Stored],
+    framework: str,
+    versions: Mapping[str, str],
+    sources: Mapping[str, Source | None],
+) -> Trace:
     """One opaque call a tensor, in the given order. Dotted names give the blocks."""
     dtypes = _true_types(tensors)
     calls, values, scopes = [], {}, {}
@@ -46,7 +51,8 @@ def dump_trace(tensors: Mapping[str, Stored], framework: str, versions: Mapping[
             inside.setdefault(block, [])
         if ends[name] == name:
             op = Op("input", {"name": ""}) if is_input(name) else Op("opaque")
-            calls.append(Call(name, name, op, (), (name,), blocks[-1] if blocks else ""))
+            parent = blocks[-1] if blocks else ""
+            calls.append(Call(name, name, op, (), (name,), parent, sources.get(name)))
             values[name] = Value(stored.shape, dtypes[name], stored)
             for block in blocks:
                 inside[block].append(name)

@@ -11,7 +11,7 @@ from paritylab.core.store import Stored
 from paritylab.graph import Trace
 from paritylab.sides.base import Feed
 from paritylab.traces.containers import check_count, read_folder, read_npz, read_safetensors
-from paritylab.traces.described import described_feed, described_trace
+from paritylab.traces.described import described_feed, described_trace, source_in
 from paritylab.traces.dumps import dump_trace, likely_order
 from paritylab.traces.format import (
     FORMAT,
@@ -44,7 +44,9 @@ def read_trace(path: Path, scratch: Path) -> tuple[Trace, Feed]:
         else:
             order = [*items(document, "order", str, []), *likely_order(tensors)]
             ordered = {name: tensor_named(tensors, name) for name in order}
-            trace = dump_trace(ordered, framework, versions)
+            lines = field(document, "sources", dict, {})
+            sources = {name: source_in(lines, name) for name in lines}
+            trace = dump_trace(ordered, framework, versions, sources)
         return trace, described_feed(document, tensors, trace)
 
 

@@ -55,7 +55,9 @@ def values_of(side, image, change=lambda key, array: None):
 
 
 def test_every_adapter_that_runs_models_is_covered():
-    assert sorted(name for name, each in adapters().items() if each.has("side")) == FRAMEWORKS
+    """Those that only open files have tests of their own."""
+    live = (name for name, each in adapters().items() if each.modules or each.runs_functions)
+    assert sorted(name for name in live if adapters()[name].has("side")) == FRAMEWORKS
 
 
 def test_finding_the_adapters_and_their_fixes_imports_no_framework():
@@ -100,7 +102,7 @@ def test_a_second_run_shows_the_same_values_under_the_same_keys(port, tmp_path):
 @each_port()
 def test_the_run_goes_on_with_a_substituted_value(port, tmp_path):
     side, w = wrap(port.build(weights())), weights()
-    (norm,) = (call for call in record(side, tmp_path, port.image).calls if call.layer == "bn")
+    *_, norm = (call for call in record(side, tmp_path, port.image).calls if call.layer == "bn")
     seen = values_of(
         side, port.image, lambda key, x: np.ones_like(x) if key in norm.outputs else None
     )
@@ -142,7 +144,7 @@ def test_a_wrong_eps_is_located_and_proven(port):
 @each_port(lambda port: port.has_code)
 def test_a_layer_knows_its_line_in_the_users_code(port, tmp_path):
     trace = record(port.build(weights()), tmp_path, port.image)
-    (source,) = (call.source for call in trace.calls if call.layer == "bn")
+    *_, source = (call.source for call in trace.calls if call.layer == "bn")
     assert source.file == models.__file__
     assert "eps" in linecache.getline(*source)
 

@@ -13,6 +13,7 @@ import numpy as np
 from paritylab.core.arrays import float_info, is_float
 from paritylab.graph import Op
 from paritylab.ops.elementwise import COMPARISONS, CONTINUOUS, ROUNDINGS
+from paritylab.ops.roles import role_at
 from paritylab_adapters.eager.describe import (
     Described,
     Describer,
@@ -222,6 +223,11 @@ def fft(function: str, rank: int | None = 1) -> Describer:
 def arange(out: Any, start: Any, stop: Any = None, step: Any = 1, **_: Any) -> Described:
     first, stride = number_like(out, 0 if stop is None else start), number_like(out, step or 1)
     return Op("arange", {"start": first, "step": stride, "count": out.shape[0]}), []
+
+
+def table(out: Any) -> Described:
+    """For a function that takes no tensor, and gives the same numbers every time."""
+    return Op("table", {}, {role_at(0, learned=False): out}), []
 
 
 def full(out: Any, value: Any, *like: Any) -> Described:

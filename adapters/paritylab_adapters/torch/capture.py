@@ -17,9 +17,9 @@ from paritylab.core.sources import Source, defining_line
 from paritylab.graph import Op
 from paritylab.ops.kinds import LEARNED
 from paritylab.tape import Tape
-from paritylab_adapters.eager.capture import Capture
 from paritylab_adapters.eager.constants import among
 from paritylab_adapters.eager.modules import name_tensors
+from paritylab_adapters.eager.writing import WritingCapture
 from paritylab_adapters.torch.describe.table import describer_of
 from paritylab_adapters.torch.functions import (
     by_name,
@@ -31,7 +31,6 @@ from paritylab_adapters.torch.functions import (
 )
 from paritylab_adapters.torch.reading import to_torch
 from paritylab_adapters.torch.state import about_to_write
-from paritylab_adapters.torch.views import Writes
 
 _RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 _UNINITIALISED = ("empty", "empty_like", "new_empty", "empty_strided")
@@ -69,7 +68,7 @@ class _Mode(TorchFunctionMode):
             return self.capture.run(func, name, args, kwargs)
 
 
-class TorchCapture(Capture):
+class TorchCapture(WritingCapture):
     """Constants are the model's own tensors and what is made from them alone.
 
     Any other tensor that no call made is a layer's weight, or else the result of unhooked code.
@@ -79,7 +78,6 @@ class TorchCapture(Capture):
         super().__init__(tape)
         self.names: dict[int, list[tuple[str, Source | None]]] = {}
         self._constants: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
-        self._writes = Writes(tape)
 
     @property
     def watching(self) -> bool:
@@ -160,23 +158,31 @@ class TorchCapture(Capture):
     def reads_only_shapes(self, op: Op) -> bool:
         return op.kind not in LEARNED
 
-    def recognised(self, tree: Any) -> Any:
-        """A tensor that was written through another view of its memory becomes a new value."""
-        for tensor in self.tensors_in(tree) if self._writes else ():
-            if caught_up := self._writes.since(tensor):
-                op, keys = caught_up
-                with _in_place(self.tensors):
-                    self.emit("overwrite", op, keys, tensor, ())
-        return tree
+    def becomes_value(self, constant: Any) -> None:
+        about_to_write(constant)
+        self._constants.pop(id(constant), None)
+
+    def owner(self, tensor: Any) -> Any:
+        """A parameter stays a constant, whatever is written to it."""
+        base = tensor._base
+        return tensor if base is None or isinstance(base, torch.nn.Parameter) else base
+
+    def place(self, tensor: Any) -> Sequence[int] | None:
+        is_plain = type(tensor) is torch.Tensor and tensor.layout == torch.strided
+        return (
+            (tensor.storage_offset(), *tensor.stride())
+            if is_plain and not tensor.is_nested
+            else None
+        )
 
     def run(self, func: Any, name: str, args: Any, kwargs: Any) -> Any:
         """Run one of torch's functions and record it."""
         self.recognised((args, kwargs))
         target = kwargs.get("out", args[0] if args and writes_first(func) else None)
         if isinstance(target, torch.Tensor):
-            self._before_writing(target, (args, kwargs))
-        # An op must hold the weights that it was given, and not what it wrote over them.
-        earlier = {id(t): self._as_it_was(t) for t in self._overwritten(func, args, kwargs)}
+            self.before_writing(target, (args, kwargs))
+        overwritten = self._overwritten(func, args, kwargs)
+        earlier = {id(t): self.as_it_was(t, about_to_write(t)) for t in overwritten}
         result = func(*args, **kwargs)
         output = args[0] if name == "setitem" else result
         if not isinstance(output, torch.Tensor | tuple | list) or not (
@@ -209,29 +215,11 @@ class TorchCapture(Capture):
         output = self._record(func, name, output, args, kwargs, in_place or bool(earlier), in_place)
         return result if name == "setitem" else output
 
-    def _before_writing(self, target: Any, arguments: Any) -> None:
-        """A constant, such as a cache, becomes a value once a value is written to a view of it."""
-        base = target._base
-        is_fed = not all(map(self.is_constant, self.tensors_in(arguments)))
-        if is_fed and base is not None and id(base) in self._constants and not base.requires_grad:
-            about_to_write(base)
-            origins = self._origins({"value": base}, [base]) if self.tape.describes else None
-            del self._constants[id(base)]
-            with _in_place(self.tensors):
-                self.tape.call("constant", partial(Op, "opaque"), [], base, origins)
-
     def _overwritten(self, func: Any, args: Any, kwargs: Any) -> list[Any]:
         if name_of(func) == "batch_norm" and kwargs.get("training"):
             return self.tensors_in(args[1:3])
         writes = writes_first(func) and args and self.is_constant(args[0])
         return self.tensors_in(args[:1]) if writes else []
-
-    def _as_it_was(self, tensor: Any) -> Any:
-        copy = about_to_write(tensor)
-        self.are_constant([copy])
-        if self.tape.prepared:
-            self.tape.prepared.alias(copy, tensor)
-        return copy
 
     def _record(
         self, func: Any, name: str, output: Any, args: Any, kwargs: Any, wrote: bool, in_place: bool
@@ -255,20 +243,11 @@ class TorchCapture(Capture):
             output = func(*args, **kwargs)
         for tensor in self.tensors_in(output):
             self._constants.pop(id(tensor), None)
-        with _in_place(self.tensors, in_place):
+        with self.in_place(in_place):
             output = self.emit(name, op, keys, output, given)
         if in_place and isinstance(output, torch.Tensor):
-            self._writes.add(output)
+            self.wrote(output)
         return output
 
     def _key(self, tensor: Any) -> str | None:
         return super()._key(tensor if self.is_constant(tensor) else self.tape.adopt(tensor))
-
-
-@contextmanager
-def _in_place(tensors: Any, in_place: bool = True) -> Iterator[None]:
-    tensors.in_place = in_place
-    try:
-        yield
-    finally:
-        tensors.in_place = False

@@ -13,6 +13,7 @@ from paritylab.core.layouts import layout_name
 from paritylab.registry import referenced
 from paritylab.sides.base import Feed, InputSpec, Profile, Side
 from paritylab.tape import Tape, unmarked
+from paritylab_adapters.configs import ranges_of
 from paritylab_adapters.eager.side import arguments, profile_of
 from paritylab_adapters.torch.capture import TorchCapture
 from paritylab_adapters.torch.compiled import miscompiled_part, runs_optimised
@@ -37,7 +38,10 @@ class TorchSide(Side):
         profile = profile_of("torch", self.signed, self.first_input or _guess_input(self.model))
         device = next((str(t.device) for t in self.model.parameters()), "cpu")
         return replace(
-            profile, device=device, runs_optimised=runs_optimised(self.model, self.function)
+            profile,
+            device=device,
+            ranges=ranges_of(self.model),
+            runs_optimised=runs_optimised(self.model, self.function),
         )
 
     def move_to(self, device: str) -> None:

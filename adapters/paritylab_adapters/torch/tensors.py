@@ -16,8 +16,6 @@ _RESIDENT_TYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 
 
 class TorchTensors(Tensors):
-    in_place = False  # the operation being recorded wrote its result over an input
-
     def holds(self, thing: object) -> bool:
         return isinstance(thing, torch.Tensor)
 

@@ -1,5 +1,6 @@
 """A torch model in training mode."""
 
+import inspect
 import math
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -7,6 +8,7 @@ from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
+from torch.utils.checkpoint import checkpoint
 
 from paritylab.core.arrays import Array
 from paritylab.sides.base import Feed
@@ -14,13 +16,23 @@ from paritylab.sides.parts.randomness import FixedRandomness
 from paritylab.sides.parts.training import TrainingSide, Weight
 from paritylab.sides.parts.update_rules import Rule
 from paritylab.tape import Tape
+from paritylab_adapters.eager.patching import hooked_body
 from paritylab_adapters.torch import optimizers
 from paritylab_adapters.torch.reading import to_torch
 from paritylab_adapters.torch.side import declare_outputs
 from paritylab_adapters.torch.state import untouched
 from paritylab_adapters.torch.training_graph import TorchGraph, differentiate
 
+_CHECKPOINT_OPTIONS = {
+    *inspect.getfullargspec(inspect.unwrap(checkpoint)).kwonlyargs,
+    "preserve_rng_state",
+}
 _SELU = 1.7580993408473766  # what alpha dropout puts in place of a dropped value, negated
+
+
+def _without_checkpoint(_: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Checkpointing changes no value, and would run its block again where no hook sees it."""
+    return function(*args, **{k: x for k, x in kwargs.items() if k not in _CHECKPOINT_OPTIONS})
 
 
 class Trainer(TrainingSide):
@@ -35,7 +47,7 @@ class Trainer(TrainingSide):
             yield
 
     def forward(self, feed: Feed, tape: Tape) -> None:
-        with _Loaded(self.randomness):
+        with _Loaded(self.randomness), hooked_body(inspect.unwrap(checkpoint), _without_checkpoint):
             result = self.side.forward(feed, tape)
         declare_outputs(tape, result)
 

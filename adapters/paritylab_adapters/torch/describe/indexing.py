@@ -8,7 +8,6 @@ import torch
 
 from paritylab.core.arrays import leaves
 from paritylab.graph import Op
-from paritylab.ops.roles import role_at
 from paritylab_adapters.eager import describe as shared
 from paritylab_adapters.eager import generic
 from paritylab_adapters.eager.describe import Described, Describer
@@ -168,7 +167,7 @@ def _meshgrid(out: Any, *tensors: Any, indexing: str | None = None) -> Described
 
 @describes("unfold")
 def _unfold(out: Any, input: Any, dimension: int, size: int, step: int) -> Described:
-    return Op("frames", {"axis": dimension % input.ndim, "size": size, "step": step}), [input]
+    return Op("frames", {"axes": (dimension,), "sizes": (size,), "step": step}), [input]
 
 
 @describes("arange")
@@ -183,7 +182,7 @@ def _arange(out: Any, start: Any = None, end: Any = None, step: Any = 1) -> Desc
 @describes("linspace", "logspace", "eye", "hann_window", "hamming_window", "fft_fftfreq")
 @describes("fft_rfftfreq", "tril_indices", "triu_indices", "scalar_tensor")
 def _table(out: Any, *_: Any, **__: Any) -> Described:
-    return Op("table", {}, {role_at(0, learned=False): out}), []
+    return generic.table(out)
 
 
 @describes("tensor", "as_tensor", "asarray")

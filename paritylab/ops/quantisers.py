@@ -131,7 +131,7 @@ class Quantiser:
         scale = (
             (np.maximum(most, -least) + self.eps) / high if peak else (most - least) / (high - low)
         )
-        scale = np.where(scale > 0, scale, np.float32(1))
+        scale = np.asarray(np.where(scale > 0, scale, 1), np.float32)
         return scale, np.zeros((), np.float32) if peak else np.rint(low - least / scale)
 
     def _by_block(self, extreme: np.ufunc, x: Array) -> Array:

@@ -13,7 +13,7 @@ def with_faults(report: Report, faults: Sequence[Finding]) -> Report:
     for fault in faults:
         first = merged.setdefault(fault.layer, fault)
         if first is not fault:
-            if all(fault.b != each.b for each in (first, *first.further)):
+            if all((fault.a, fault.b) != (each.a, each.b) for each in (first, *first.further)):
                 merged[fault.layer] = replace(first, further=(*first.further, fault))
         elif any(row.layer == fault.layer for row in rows):
             rows = [_convicted(row, fault) for row in rows]

@@ -4,15 +4,15 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
+from operator import attrgetter
 from typing import TypeVar
 
 from paritylab.budgets.budget import HALF, SINGLE
 from paritylab.core.arrays import is_float, roundoff, sample
-from paritylab.core.errors import listing
 from paritylab.core.gaps import measure
 from paritylab.graph import Trace
 from paritylab.inputs.options import Options
-from paritylab.judge.quantisation.audit import Audit
+from paritylab.judge.quantisation.audit import Audit, Doubt
 from paritylab.judge.quantisation.costs import half_precision_costs, quantisation_costs
 from paritylab.judge.quantisation.effects import apart, outputs_of
 from paritylab.judge.quantisation.unrounded import replaced
@@ -23,6 +23,7 @@ from paritylab.pipeline.predictions import predictions
 from paritylab.pipeline.recording import Recording
 from paritylab.report.findings import Finding
 from paritylab.report.model import Cost, Report
+from paritylab.sides.hosts import Run
 
 Located = TypeVar("Located", Finding, Cost)
 
@@ -36,7 +37,7 @@ class _Found:
     faults: list[Finding] = field(default_factory=list)
     notes: list[Finding] = field(default_factory=list)
     costs: list[Cost] = field(default_factory=list)
-    unproven: set[str] = field(default_factory=set)
+    doubt: Doubt | None = None
     summary: str = ""
     effect: float = 0.0
 
@@ -46,12 +47,8 @@ class _Found:
         partners = dict(pair if self.role == "A" else pair[::-1] for pair in pairs) | self.originals
         for each in things:
             own, other = each.layer_b, partners.get(each.layer_b, each.layer_b)
-            if self.role == "B":
-                yield replace(each, layer=other)
-            elif isinstance(each, Finding):
-                yield replace(each, layer=own, layer_b=other, a=each.b, b=each.a)
-            else:
-                yield replace(each, layer=own, layer_b=other)
+            a, b = (own, other) if self.role == "A" else (other, own)
+            yield replace(each, layer=a, layer_b=b)
 
 
 @dataclass(frozen=True)
@@ -82,29 +79,40 @@ class Unrounded:
 @contextmanager
 def without_rounding(recording: Recording, options: Options) -> Iterator[Unrounded]:
     """Until the block ends, a quantised side runs as the float port that it stands for."""
-    runs, sides = {"A": recording.a, "B": recording.b}, []
+    runs, sides = {"B": recording.b, "A": recording.a}, []
     quantised = [role for role, run in runs.items() if _is_quantised(run.trace)]
-    coarser = min(reversed(quantised), key=lambda role: _fewest_codes(runs[role].trace), default="")
+    if options.cost and not quantised:
+        sides.append(_half_precision(recording))
+    if quantised and _round_alike(recording) and not options.cost:
+        quantised = []
     with ExitStack() as stack:
-        for role in () if not quantised or _round_alike(recording) else quantised:
-            other = (recording.b if role == "A" else recording.a).trace
-            is_open = not (options.in_turn and role == "A")
-            audit = Audit.of(runs[role], other, made_from_it=role == coarser)
-            found = _Found(role, audit.originals(), audit.faults(with_effects=is_open))
-            found.unproven = audit.unproven(other)
-            found.notes += filter(None, [audit.reoptimised()])
-            if options.cost and is_open:
-                found.costs += quantisation_costs(audit)
-            shipped = audit.shipped_outputs() if is_open and not options.only else {}
-            runs[role] = stack.enter_context(replaced(audit.run, audit.floats, is_open))
-            if audit.floats:
-                found.effect = apart(outputs_of(audit.run.trace), outputs_of(runs[role].trace))
-                found.faults += filter(None, [audit.optimising_fault(shipped, found.effect)])
-                found.summary = audit.summary()
+        # Of two quantised sides, the coarser is taken to have been made from the other.
+        for role in sorted(quantised, key=lambda role: _fewest_codes(runs[role].trace)):
+            other = runs["B" if role == "A" else "A"].trace
+            runs[role], found = _set_aside(runs[role], other, options, stack)
             sides.append(found)
-        if options.cost and not quantised:
-            sides.append(_half_precision(recording))
         yield Unrounded(replace(recording, a=runs["A"], b=runs["B"]), recording, options, sides)
+
+
+def _set_aside(run: Run, other: Trace, options: Options, stack: ExitStack) -> tuple[Run, _Found]:
+    """The side's run without its rounding, in which `stack` keeps it, and what that rounding was."""
+    is_open = not (options.in_turn and run.host.role == "A")
+    audit = Audit.of(run, other)
+    found = _Found(run.host.role, audit.originals(), audit.faults(with_effects=is_open))
+    found.doubt = audit.doubt(other)
+    found.notes += filter(None, [audit.reoptimised()])
+    found.costs += quantisation_costs(audit) if options.cost and is_open else ()
+    if not audit.floats:
+        return run, found
+    shipped = audit.shipped_outputs() if is_open and not options.only else {}
+    real, unrounded = (
+        audit.run.trace,
+        stack.enter_context(replaced(audit.run, audit.floats, is_open)),
+    )
+    found.effect = apart(outputs_of(real), outputs_of(unrounded.trace), real)
+    found.faults += filter(None, [audit.optimising_fault(shipped, found.effect)])
+    found.summary = audit.summary()
+    return unrounded, found
 
 
 def _is_quantised(trace: Trace) -> bool:
@@ -153,18 +161,8 @@ def _coarsest_type(trace: Trace) -> str:
 
 def _withholding(report: Report, side: _Found) -> Report:
     """Without the faults that may be only the rounding which could not be taken away."""
-    doubtful = [
-        fault
-        for fault in report.faults
-        if side.unproven
-        and (
-            not fault.confirmed
-            or (fault.layer if side.role == "A" else fault.layer_b) in side.unproven
-        )
-    ]
-    reason = (
-        f"{side.role}'s quantisation could not be checked in {listing(sorted(side.unproven), 3)}, so "
-        "a difference there says nothing. That takes both sides' weights and a layer that paritylab "
-        "can describe: give live models, record with --weights, or set a tolerance."
-    )
-    return without_faults(report, doubtful, reason) if doubtful else report
+    if not (doubt := side.doubt):
+        return report
+    own = attrgetter("layer" if side.role == "A" else "layer_b")
+    doubtful = [fault for fault in report.faults if doubt.covers(fault, own(fault))]
+    return without_faults(report, doubtful, doubt.reason) if doubtful else report

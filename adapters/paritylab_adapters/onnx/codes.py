@@ -3,7 +3,6 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from paritylab.core.arrays import Array, is_float
@@ -12,9 +11,10 @@ from paritylab.ops.quantisers import Codes, Grid, Quantiser, nearest
 
 def codes_of(dtype: Any) -> Codes:
     if is_float(np.dtype(dtype)):
-        return np.dtype(dtype).name
-    info: Any = ml_dtypes.iinfo(dtype)
-    return int(info.min), int(info.max)
+        return str(np.dtype(dtype).name)
+    name = np.dtype(dtype).name  # NumPy cannot describe int4 and its like
+    count = 2 ** int(name.removeprefix("u").removeprefix("int"))
+    return (0, count - 1) if name.startswith("u") else (-count // 2, count // 2 - 1)
 
 
 @dataclass(frozen=True, eq=False)

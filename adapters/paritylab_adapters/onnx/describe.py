@@ -57,10 +57,13 @@ def _gemm(out: Any, x: Any, weight: Any, bias: Any = None, **given: Any) -> Desc
     factors = {name: given.get(name, 1.0) for name in ("alpha", "beta")}
     if given.get("transA"):
         return None
-    matrix = weight.T if given.get("transB") else weight
+    turned = given.get("transB")
     if set(factors.values()) == {1} and (bias is None or bias.shape == out.shape[-1:]):
-        return weighted("dense", x, {}, weight=matrix.T, bias=bias)
-    return Op("add_matmul", factors), [np.zeros(()) if bias is None else bias, x, matrix]
+        if bias is None and not turned:
+            return describe.matmul(out, x, weight)
+        return weighted("dense", x, {}, weight=weight if turned else weight.T, bias=bias)
+    bias = np.zeros(()) if bias is None else bias
+    return Op("add_matmul", factors), [bias, x, weight.T if turned else weight]
 
 
 def _pool(function: str) -> Describer:

@@ -7,8 +7,17 @@ from paritylab_adapters.onnx.describe import GRIDS, nearest_mode
 _FUNCTIONS = {
     "gelu": 'Gelu(approximate="none")',
     "gelu_tanh": 'Gelu(approximate="tanh")',
-    "relu6": "Clip(min=0, max=6)",
-    **{name: name.title() for name in ("mish", "relu", "selu", "sigmoid", "softplus", "tanh")},
+    "gelu_quick": "Mul(x, Sigmoid(Mul(x, 1.702)))",
+    "hard_swish": "HardSwish",
+    "relu6": "Clip(x, 0, 6)",
+    "silu": "Mul(x, Sigmoid(x))",
+    **{n: n.title() for n in ("mish", "relu", "selu", "sigmoid", "softplus", "softsign", "tanh")},
+}
+_WITH_ALPHA = {  # the node, and the op's name and default for its alpha
+    "celu": ("Celu", "alpha", 1.0),
+    "elu": ("Elu", "alpha", 1.0),
+    "hard_sigmoid": ("HardSigmoid", "slope", 1 / 6),
+    "leaky_relu": ("LeakyRelu", "slope", 0.01),
 }
 _GRIDS = {grid: written for written, grid in GRIDS.items()}
 
@@ -21,16 +30,19 @@ def fix(cause: str, wanted: Op, found: Op) -> str | None:
             return norm_with_eps(wanted, "{}Normalization(epsilon={})")
         case "train-mode", _ if not is_training(wanted):
             return "model.eval() before the export"
-        case "activation", "activation" if settings["function"] in ("leaky_relu", "hard_sigmoid"):
-            leaky = settings["function"] == "leaky_relu"
-            slope = settings.get("slope", 0.01 if leaky else 1 / 6)
-            return f"{'LeakyRelu' if leaky else 'HardSigmoid'}(alpha={slope:g})"
+        case "activation", "activation" if settings["function"] in _WITH_ALPHA:
+            node, name, usual = _WITH_ALPHA[settings["function"]]
+            return f"{node}(alpha={float(f'{settings.get(name, usual):.8g}')})"
+        case "activation" | "axis", "softmax" if len(settings["axes"]) == 1:
+            return f"{'Log' * settings.get('log', False)}Softmax(axis={settings['axes'][0]})"
+        case _, "round" if settings["function"] == "floor_divide":
+            return "Div(Sub(x, Mod(x, y)), y), since Div alone rounds integers towards zero"
         case "activation", "activation":
             return _FUNCTIONS.get(settings["function"])
         case "resize", "resize":
             return _resize(wanted)
         case _, "conv" | "pool":
-            return _window(cause, wanted)
+            return _window(cause, wanted, found)
     return None
 
 
@@ -50,7 +62,7 @@ def _resize(op: Op) -> str:
     return f"Resize({', '.join(attributes)})"
 
 
-def _window(cause: str, op: Op) -> str | None:
+def _window(cause: str, op: Op, found: Op) -> str | None:
     settings = op.settings
     node = {"max": "MaxPool", "mean": "AveragePool"}.get(settings.get("function", ""), "Conv")
     before, after = map(list, zip(*settings["padding"]))
@@ -60,11 +72,12 @@ def _window(cause: str, op: Op) -> str | None:
         fill = f"constant_value={value:g}" if mode == "constant" else f'mode="{mode}"'
         return f"Pad(pads={[0, 0, *before, 0, 0, *after]}, {fill}), then {node} with no pads"
     window = f"kernel_shape={list(settings['window'])}, " if op.kind == "pool" else ""
+    pads = 'auto_pad="NOTSET", ' * bool(found.settings.get("same")) + f"pads={before + after}"
     attributes = {
-        **dict.fromkeys(("padding", "pad-value"), f"pads={before + after}"),
+        **dict.fromkeys(("padding", "pad-value"), pads),
         "pool-count": f"count_include_pad={int(value is not None)}",
         "ceil-mode": f"ceil_mode={int(settings.get('ceil', False))}",
         "stride": f"{window}strides={list(settings['stride'])}",
-        "dilation": f"dilations={list(settings['dilation'])}, pads={before + after}",
+        "dilation": f"dilations={list(settings['dilation'])}, {pads}",
     }
     return f"{node}({attributes[cause]})" if cause in attributes else None

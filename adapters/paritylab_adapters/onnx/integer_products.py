@@ -67,7 +67,7 @@ def _dynamic(
     ]
     if not (operands[0] and operands[1] and operands[0][1]):
         return None
-    names, makers = zip(operands[0], operands[1])
+    names, makers = [operands[0][0], operands[1][0]], [operands[0][1], operands[1][1]]
     quantisers = list({maker.output[0]: maker for maker in makers if maker}.values())
     how = Quantisation(inputs=[[_DYNAMIC] for maker in makers if maker], kernel=product.op_type)
     twin = _twin(product, "Gemm" if bias else kind, [*names, bias], result)
@@ -93,7 +93,7 @@ def _to_float(graph: Graph, node: Any) -> Product | None:
 
 
 def _quantising_matmul(graph: Graph, node: Any) -> Product | None:
-    x, codes, scale, result = *node.input[:3], node.output[0]
+    (x, codes, scale), result = node.input[:3], node.output[0]
     if not (weight := _operand(graph, codes, scale, _input(node, 3), -1, f"{result}/weight")):
         return None
     how = Quantisation(inputs=[[_DYNAMIC]], kernel=node.op_type)

@@ -24,7 +24,10 @@ def read_model(path: Path) -> Any:
     except ParityError:
         raise
     except Exception as error:  # protobuf's, the checker's and the system's
-        raise ParityError(f"Cannot read {path} as an ONNX model: {error}") from None
+        raise ParityError(
+            f"Cannot read {path} as an ONNX model ({error}). It may have been cut short, or be "
+            "another kind of file: export or download it again."
+        ) from None
     return model
 
 

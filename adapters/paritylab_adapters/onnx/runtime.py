@@ -65,9 +65,13 @@ class NodeRunner:
         key = tuple(part.SerializeToString() for part in (alone, *inputs))
         if key not in self._sessions:
             results = [onnx.ValueInfoProto(name=names[name]) for name in outputs]
-            graph = helper.make_graph([alone], "node", inputs, results)
+            # An optional input may be left out as an empty tensor, but only as a constant one.
+            empty = [numpy_helper.from_array(x, n) for n, x in feed.items() if _is_empty(x)]
+            inputs = [each for each in inputs if not _is_empty(feed[each.name])]
+            graph = helper.make_graph([alone], "node", inputs, results, empty)
             model = helper.make_model(graph, **self._header)
             self._sessions[key] = session(model.SerializeToString(), _one_of_many())
+        feed = {name: value for name, value in feed.items() if not _is_empty(value)}
         return dict(zip(outputs, self._sessions[key].run(None, feed)))
 
     def together(
@@ -94,6 +98,10 @@ class NodeRunner:
             model = helper.make_model(graph, **self._header)
             self._sessions[key] = session(model.SerializeToString(), options)
         return dict(zip(outputs, self._sessions[key].run(None, feed)))
+
+
+def _is_empty(value: Any) -> bool:
+    return not isinstance(value, list) and not value.size
 
 
 def _declared(name: str, value: Any) -> Any:

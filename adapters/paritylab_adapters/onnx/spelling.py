@@ -14,6 +14,10 @@ from paritylab_adapters.onnx.graph import Graph, Kernel, attributes, changed
 _CONTRIB = "com.microsoft"
 
 
+def _ints(*values: int) -> Any:
+    return np.array(values, np.int64)
+
+
 class _Writer:
     """Makes the nodes that take one node's place."""
 
@@ -84,7 +88,7 @@ def _embeddings(write: _Writer) -> bool:
     eps = write.given.get("epsilon", 1e-12)
     write("LayerNormalization", total, weight, bias, to_be=write.outputs[0], epsilon=eps)
     if mask and write.uses(1):
-        axes = ([np.int64([1])], {}) if write.graph.opset >= 13 else ([], {"axes": [1]})
+        axes = ([_ints(1)], {}) if write.graph.opset >= 13 else ([], {"axes": [1]})
         write("ReduceSum", mask, *axes[0], to_be=write.outputs[1], keepdims=0, **axes[1])
     return bool(mask) or not write.uses(1)
 
@@ -134,28 +138,26 @@ def _attend(write: _Writer, projections: list[str], mask: str, bias: str, width:
             to=dtype,
         )
 
-    split = (write("Reshape", x, np.int64([0, 0, heads, -1])) for x in projections)
+    split = (write("Reshape", x, _ints(0, 0, heads, -1)) for x in projections)
     query, key, value = (write("Transpose", x, perm=[0, 2, 1, 3]) for x in split)
     scores = write("MatMul", query, write("Transpose", key, perm=[0, 1, 3, 2]))
     scores = write("Mul", scores, number(given.get("scale") or (width // heads) ** -0.5))
     scores, places = write.add(scores, bias), write.positions(projections[1])
     hidden = []
     if mask:
-        column = write(
-            "Cast", write("Reshape", mask, np.int64([0, 1, 1, -1])), to=TensorProto.INT64
-        )
+        column = write("Cast", write("Reshape", mask, _ints(0, 1, 1, -1)), to=TensorProto.INT64)
         if _mask_form(write.graph, mask) == "lengths":
             hidden.append(write("Not", write("Less", places, column)))
         else:
             hidden.append(write("Equal", column, np.int64(0)))
     if given.get("unidirectional"):
-        hidden.append(write("Less", write("Reshape", places, np.int64([-1, 1])), places))
+        hidden.append(write("Less", write("Reshape", places, _ints(-1, 1)), places))
     for each in hidden:
         fill = number(given.get("mask_filter_value", -10000.0))
         scores = write("Add", scores, write("Where", each, fill, number(0)))
     mixed = write("MatMul", write("Softmax", scores, axis=3), value)
     joined = write("Transpose", mixed, perm=[0, 2, 1, 3])
-    write("Reshape", joined, np.int64([0, 0, -1]), to_be=write.outputs[0])
+    write("Reshape", joined, _ints(0, 0, -1), to_be=write.outputs[0])
 
 
 def _attention(write: _Writer) -> bool:
@@ -177,10 +179,8 @@ def _attention(write: _Writer) -> bool:
     else:
         fused = write.add(write("MatMul", x, weight), bias)
     width = graph.constants[weight].shape[1] // 3
-    ends = ((np.int64([at]), np.int64([at + width])) for at in range(0, 3 * width, width))
-    _attend(
-        write, [write("Slice", fused, *each, np.int64([2])) for each in ends], mask, extra, width
-    )
+    ends = ((_ints(at), _ints(at + width)) for at in range(0, 3 * width, width))
+    _attend(write, [write("Slice", fused, *each, _ints(2)) for each in ends], mask, extra, width)
     return True
 
 
@@ -202,7 +202,7 @@ def _recurrent(write: _Writer) -> bool:
     node, graph, sequence = write.node, write.graph, write.outputs[0]
     used = [write.uses(place) for place in range(3)]
     names = [name * is_used for name, is_used in zip(write.outputs, used)]
-    joined, kernel = f"{sequence}/joined" * used[0], _Writer(graph, node)
+    joined, kernel = f"{sequence}/joined" * used[0], _Writer(graph, changed(node, name=""))
     kernel.nodes.append(
         changed(node, output=[f"{sequence}/apart" * used[0], *names[1 : len(node.output)]])
     )
@@ -216,10 +216,8 @@ def _recurrent(write: _Writer) -> bool:
         apart = kernel(
             "Transpose", f"{sequence}/apart", perm=[0, 2, 1, 3], to_be=f"{sequence}/turned"
         )
-        kernel("Reshape", apart, np.int64([0, 0, -1]), to_be=joined)
-        shape = graph.constant(
-            f"{sequence}/shape", np.int64([0, 0, -1, write.given["hidden_size"]])
-        )
+        kernel("Reshape", apart, _ints(0, 0, -1), to_be=joined)
+        shape = graph.constant(f"{sequence}/shape", _ints(0, 0, -1, write.given["hidden_size"]))
         turned = write("Reshape", joined, shape, to_be=f"{sequence}/split")
         write("Transpose", turned, perm=[0, 2, 1, 3], to_be=sequence)
     if returns:

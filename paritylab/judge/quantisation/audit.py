@@ -14,7 +14,7 @@ from paritylab.judge.quantisation.floats import float_calls
 from paritylab.judge.quantisation.formats import format_of
 from paritylab.judge.quantisation.kernels import Kernel, check_kernels
 from paritylab.judge.quantisation.mistakes import Mistake
-from paritylab.judge.quantisation.weights import Judged, Verdicts, judge_weights
+from paritylab.judge.quantisation.weights import Judged, Status, Verdicts, judge_weights
 from paritylab.ops import computable
 from paritylab.ops.quantisation import is_quantised
 from paritylab.report.findings import Finding
@@ -27,6 +27,17 @@ _ROUNDOFFS = 1000
 
 
 @dataclass(frozen=True)
+class Doubt:
+    """Rounding that could not be taken away, so that some differences may be only that."""
+
+    reason: str
+    layers: frozenset[str] | None  # where it is; None if it may be anywhere
+
+    def covers(self, fault: Finding, layer: str) -> bool:
+        return self.layers is None or layer in self.layers or not fault.confirmed
+
+
+@dataclass(frozen=True)
 class Audit:
     """Its findings have the quantised side's name for a layer as `layer_b`."""
 
@@ -36,11 +47,10 @@ class Audit:
     floats: Mapping[str, Call]  # by name, the calls without their rounding
 
     @classmethod
-    def of(cls, run: Run, other: Trace, made_from_it: bool) -> "Audit":
-        """`made_from_it` says whether the weights must be a rounding of the `other` side's."""
+    def of(cls, run: Run, other: Trace) -> "Audit":
         if any(value.data is None for value in run.trace.values.values()):
             run = replace(run, trace=run.host.record(run.feed).result())
-        verdicts = judge_weights(run.trace, other) if made_from_it else {}
+        verdicts = judge_weights(run.trace, other)
         with Store(run.host.folder) as store:
             floats = float_calls(run.trace, other, verdicts, store)
         return cls(run, list(check_kernels(run.trace)), verdicts, floats)
@@ -66,30 +76,50 @@ class Audit:
         found = [(call.layer, each.original.call.layer) for call, _, each in self._judged() if each]
         return dict(reversed(found))
 
-    def unproven(self, other: Trace) -> set[str]:
-        """The layers whose rounding could not be taken away, so that a difference says nothing."""
-        calls = self.run.trace.calls
-        layers = {c.layer for c in calls if is_quantised(c.op) and not computable(c.op)}
+    def doubt(self, other: Trace) -> Doubt | None:
+        role, other_role = self.roles
+        if layers := self._layers("equalised"):
+            reason = (
+                f"{role}'s weights in {listing(layers, 3)} are {other_role}'s with a factor on each "
+                "channel, as after AWQ or SmoothQuant, so differences say nothing. Compare it with "
+                "the float model that has those factors, and that one with the original."
+            )
+            return Doubt(reason, None)
         hides = not other.wired or any(
             c.guessed or c.op.settings.get("withheld") for c in other.calls
         )
-        return layers | {call.layer for call, _, judged in self._judged() if hides and not judged}
+        layers = [
+            c.layer for c in self.run.trace.calls if is_quantised(c.op) and not computable(c.op)
+        ]
+        layers += [call.layer for call, _, judged in self._judged() if hides and not judged]
+        reason = (
+            f"{role}'s quantisation could not be checked in {listing(dict.fromkeys(layers), 3)}, so a "
+            "difference there says nothing. That takes both sides' weights, and a layer that "
+            "paritylab can describe: give live models, record with --weights, or set a tolerance."
+        )
+        return Doubt(reason, frozenset(layers)) if layers else None
+
+    def _layers(self, status: Status) -> list[str]:
+        found = (call.layer for call, _, each in self._judged() if each and each.status == status)
+        return list(dict.fromkeys(found))
 
     def faults(self, with_effects: bool) -> list[Finding]:
         found = [*self._weight_faults(), *self._kernel_faults()]
-        groups: dict[str, dict[str, Call]] = {}
+        groups: dict[tuple[str, str], dict[str, Call]] = {}
         for call, fault in found:
-            groups.setdefault(fault.b, {})[call.name] = call
+            groups.setdefault((fault.a, fault.b), {})[call.name] = call
         trials = dict(list(groups.items())[: _MOST_EFFECTS if with_effects else 0])
         run, moved = self.run, {}
         if trials:
             job = run.host.submit(effects, run.trace, run.feed, self.floats, [*trials.values()])
             moved = {mistake: effect for mistake, (effect, _) in zip(trials, job.result())}
-        return [replace(fault, effect=moved.get(fault.b)) for _, fault in found]
+        return [replace(fault, effect=moved.get((fault.a, fault.b))) for _, fault in found]
 
     def _weight_faults(self) -> Iterator[tuple[Call, Finding]]:
+        # The layer before an equalised one holds the same factors in its scales.
+        explained = ("other scales",) if self._layers("equalised") else ()
         for call, role, judged in self._judged():
-            if judged and judged.mistake:
+            if judged and judged.mistake and judged.mistake.name not in explained:
                 name = role if role in ("weight", "bias") else "weight"
                 mistake = judged.mistake._replace(does=f"{name} {judged.mistake.does}")
                 yield call, self._fault(call, mistake, judged.error, True)
@@ -104,8 +134,9 @@ class Audit:
 
     def _fault(self, call: Call, mistake: Mistake, error: float, proven: bool) -> Finding:
         role = self.roles[0]
+        a, b = ("sound", mistake.name) if role == "B" else (mistake.name, "sound")
         return Finding(
-            "", self.layer_of(call), "quantisation", proven, "sound", mistake.name, mistake.fix,
+            "", self.layer_of(call), "quantisation", proven, a, b, mistake.fix,
             f"{role}'s {mistake.does}.", call.source if role == "B" else None, error,
         )  # fmt: skip
 
@@ -117,10 +148,10 @@ class Audit:
     def optimising_fault(self, shipped: Mapping[str, Array], noise: float) -> Finding | None:
         """If those outputs are further from the recorded ones than the quantisation's `noise`."""
         run, recorded = self.run, outputs_of(self.run.trace)
-        error = apart(recorded, shipped)
+        error = apart(recorded, shipped, run.trace)
         if error <= max(_REROUNDED * noise, _ROUNDOFFS * unit_of(run.trace, run.trace.calls)):
             return None
-        key = max(recorded, key=lambda key: apart({key: recorded[key]}, shipped))
+        key = max(recorded, key=lambda key: apart({key: recorded[key]}, shipped, run.trace))
         role = self.roles[0]
         text = (
             f"Compiled or optimised, as it would be shipped, {role}'s output is {error:.0e} away from "
@@ -145,14 +176,11 @@ class Audit:
         return text
 
     def reoptimised(self) -> Finding | None:
-        layers = [
-            c.layer for c, _, each in self._judged() if each and each.status == "re-optimised"
-        ]
-        if not layers:
+        if not (layers := self._layers("re-optimised")):
             return None
         role, other = self.roles
         text = (
-            f"{role}'s weights in {listing(dict.fromkeys(layers), 3)} are not {other}'s rounded to the "
+            f"{role}'s weights in {listing(layers, 3)} are not {other}'s rounded to the "
             "nearest, as after GPTQ or with an importance matrix. On this input they err about as "
             f"little as rounding would, but it could not be proven that they were made from {other}'s."
         )

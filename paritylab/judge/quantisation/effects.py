@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
+from paritylab.budgets.masks import hidden_in, padding_masks
 from paritylab.core.arrays import Array, is_float
 from paritylab.core.gaps import measure
 from paritylab.graph import Trace
@@ -19,10 +20,16 @@ def outputs_of(trace: Trace) -> dict[str, Array]:
     return {k: trace.load(k) for k, v in values if v.data is not None and is_float(v.dtype)}
 
 
-def apart(ours: Mapping[str, Array], theirs: Mapping[str, Array]) -> float:
-    """The largest relative error among the values that both have in one shape."""
-    shared = (key for key in ours if key in theirs and ours[key].shape == theirs[key].shape)
-    return max((measure(ours[key], theirs[key]).error for key in shared), default=0.0)
+def apart(ours: Mapping[str, Array], theirs: Mapping[str, Array], trace: Trace) -> float:
+    """The largest relative error among the values that both have, outside the trace's padding."""
+    inputs = {c.op.settings["name"]: trace.load(c.outputs[0]) for c in trace.of_kind("input")}
+    masks, errors = padding_masks(inputs), [0.0]
+    for key in ours.keys() & theirs.keys():
+        x, y = ours[key], theirs[key]
+        hidden = hidden_in(x.shape, masks)
+        if x.shape == y.shape:
+            errors.append(measure(*((x, y) if hidden is None else (x[~hidden], y[~hidden]))).error)
+    return max(errors)
 
 
 def effects(
@@ -40,8 +47,11 @@ def effects(
         own_kernels = trial.keys() & usual.keys()
         calls = {name: call for name, call in {**usual, **trial}.items() if name not in own_kernels}
         after = _values(side, feed, calls, {*outputs, end})
-        own = apart({end: after[end]}, before) if end in after else 0.0
-        found.append((apart({key: after[key] for key in outputs & after.keys()}, before), own))
+        groups = set(outputs), {end}
+        effect, own = (
+            apart({k: after[k] for k in keys & after.keys()}, before, trace) for keys in groups
+        )
+        found.append((effect, own))
     return found
 
 

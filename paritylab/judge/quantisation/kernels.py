@@ -125,8 +125,8 @@ class _Replay:
         ends = self.inputs(-nudge), self.inputs(nudge)
         if self.op.kind not in _PRODUCTS:
             low, high = (evaluate(self.op, inputs)[0] for inputs in ends)
-            sizes = np.abs(self.exact)
-            return np.asarray(np.abs(high - low) + rounding * (sizes + np.median(sizes)))
+            size = np.abs(self.exact)
+            return np.asarray(np.abs(high - low) + rounding * (size + np.median(size)))
         sizes = [np.abs(x) for x in self.inputs()]
         magnitudes = {role: np.abs(np.asarray(w)) for role, w in self.op.weights.items()}
         op = replace(self.op, weights=magnitudes)

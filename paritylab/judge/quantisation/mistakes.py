@@ -11,6 +11,7 @@ from paritylab.judge.quantisation.placed import Placed
 from paritylab.ops.quantisers import limits, nearest
 
 _FEWEST = 16  # elements, below which a mistake could fit by chance
+_FEWEST_ON_LINE = 6
 _TIES = 0.02  # the share of codes that may differ from another rounding of the same positions
 _PERIODS = (2, 4, 8, 16, 32, 64, 128, 256)
 _WORD = 8  # the most codes that are packed together across rows
@@ -107,6 +108,8 @@ def _packing(placed: Placed) -> Mistake | None:
 
 def _orders(found: Array, wanted: Array, longest: int) -> Iterator[Array]:
     """Each reordering within short runs of codes that turns the wanted ones into those found."""
+    # An order that does not repeat within a row is one of the features, which may be undone.
+    longest = min(longest, max(found.shape[1] // 2, _WORD))
     for period in (n for n in _PERIODS if n <= longest and found.shape[1] % n == 0):
         ours, theirs = found.reshape(-1, period), wanted.reshape(-1, period)
         order = (ours[:64, :, None] == theirs[:64, None, :]).sum(0).argmax(1)
@@ -155,7 +158,7 @@ def _other_scales(placed: Placed) -> Mistake | None:
         does = "has the right codes, but they were made with other scales or offsets than it stores"
         return Mistake("other scales", does, "Store the scales that made the codes, in order.")
     every = range(placed.stored.ndim)
-    for axis in every[:2] if len(every) > 1 else ():
+    for axis in every[:2] if len(every) > 1 and placed.scale.size > 1 else ():
         others = tuple(each for each in every if each != axis)
         if _on_lines(placed, partial(np.sum, axis=others, keepdims=True)):
             does = "has codes that were made with scales along another axis than they are read on"
@@ -168,10 +171,11 @@ def _other_scales(placed: Placed) -> Mistake | None:
 def _on_lines(placed: Placed, total: Callable[[Array], Array]) -> bool:
     """Whether, in each group that `total` sums, the codes are a straight line's rounded values."""
     inside = _inside(placed).astype(np.float32)
-    x, y = placed.original.astype(np.float32), placed.codes
-    count = total(inside)
-    x, y = ((each - total(each * inside) / count) * inside for each in (x, y))
+    count, both = total(inside), (placed.original.astype(np.float32), placed.codes)
+    x, y = ((each - total(each * inside) / count) * inside for each in both)
     left = np.nan_to_num(y - x * total(x * y) / total(x * x))
     # Rounding leaves 0.29 of a step on average, and a fitted line is itself a little off.
     is_rounded = np.abs(left).max() < 1 and np.square(left).sum() < 0.1 * inside.sum()
-    return bool(is_rounded and np.median(count) >= 6 and np.nanstd(y) > 1)
+    is_flat = (count >= _FEWEST_ON_LINE) & (total(y * y) == 0) & (total(x * x) > 0)
+    enough = np.median(count) >= _FEWEST_ON_LINE and np.nanstd(y) > 1
+    return bool(is_rounded and enough and not is_flat.any())

@@ -15,6 +15,8 @@ _PROBES = 12
 _MOST_PAIRS = 1 << 29  # of rows
 _LIKELIEST = 3
 _LARGEST_FACTOR = 16
+_FITS = 4
+_VARIED = 0.05
 
 
 class Rearranged(NamedTuple):
@@ -139,6 +141,22 @@ def rescaled(original: Array, weight: Array) -> Array | None:
         return None
     factor = round(fitted**2) ** 0.5 if fitted > 1 else round(fitted**-2) ** -0.5
     return None if factor == 1 else original.astype(np.float32) * np.float32(factor)
+
+
+def equalised(original: Array, weight: Array) -> Array | None:
+    """The original with a factor on each output and each input, fitted to the weight.
+
+    None unless the inputs' factors differ, as they do after AWQ or SmoothQuant.
+    """
+    if weight.ndim < 2 or min(weight.shape[:2]) < _SHORTEST:
+        return None
+    made, rest = original.astype(np.float32), tuple(range(2, weight.ndim))
+    columns = np.ones((), np.float32)
+    for axis in (0, 1) * _FITS:
+        products, squares = ((made * x).sum((axis, *rest), keepdims=True) for x in (weight, made))
+        factors = np.divide(products, squares, out=np.ones_like(squares), where=squares > 0)
+        made, columns = made * factors, columns * factors if axis == 0 else columns
+    return made if (columns > 0).all() and columns.std() > _VARIED * columns.mean() else None
 
 
 def _row_sizes(weight: Array) -> Array:

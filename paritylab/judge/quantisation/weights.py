@@ -21,7 +21,7 @@ from paritylab.judge.quantisation.mistakes import (
 )
 from paritylab.judge.quantisation.originals import Original, Originals, distance
 from paritylab.judge.quantisation.placed import Placed
-from paritylab.judge.quantisation.rearranged import Spare, rescaled
+from paritylab.judge.quantisation.rearranged import Spare, equalised, rescaled
 from paritylab.ops import computable, evaluate
 from paritylab.ops.kinds import LINEAR
 from paritylab.ops.quantisation import Quantisation, is_quantised, unquantised
@@ -30,12 +30,15 @@ from paritylab.ops.quantisers import Grid, limits, nearest
 _ABOUT = 1.3  # times the error of plain rounding, which truncation doubles
 _WORST_ROW = 4  # likewise for any one row of the weight, which the input need not reach
 
+Status = Literal["rounded", "re-optimised", "mistaken", "equalised"]
+"""An equalised weight shares factors with its neighbours, and only a fit could find those."""
+
 
 @dataclass(frozen=True)
 class Judged:
     """One quantised weight, with the float one that takes its place from here on."""
 
-    status: Literal["rounded", "re-optimised", "mistaken"]
+    status: Status
     original: Original
     unrounded: Tensor
     mistake: Mistake | None = None
@@ -85,9 +88,9 @@ class _Layer:
         self.nearest = {role: original for role, original in found if original}
 
     def judged(self, spare: Spare) -> Iterator[tuple[str, Judged | None]]:
-        main = None
+        main: Judged | None = None
         for role in self.roles:
-            verdict = self._judge(role, spare, main and main.original.sibling(role))
+            verdict = self._judge(role, spare, main.original.sibling(role) if main else None)
             main = main or verdict
             yield role, verdict
 
@@ -115,6 +118,9 @@ class _Layer:
                 return verdict
             if mistake := wrong_grid(placed):
                 return self._verdict(role, original, placed, mistake)
+            fitted = equalised(placed.original, stored)
+            if fitted is not None and self._is_as_good(role, self.placed(role, fitted)):
+                return Judged("equalised", original, self.op.weights[role])
         return next(filter(None, self._rearranged(role, spare)), None)
 
     def _rearranged(self, role: str, spare: Spare) -> Iterator[Judged | None]:
@@ -143,7 +149,7 @@ class _Layer:
         self, role: str, original: Original, placed: Placed, mistake: Mistake | None
     ) -> Judged:
         exact, real = (self._applied(role, each) for each in (placed.original, placed.stored))
-        status: Literal["re-optimised", "mistaken"] = "mistaken" if mistake else "re-optimised"
+        status: Status = "mistaken" if mistake else "re-optimised"
         return Judged(status, original, placed.original, mistake, distance(real, exact))
 
     def _applied(self, role: str, weight: Array) -> Array:

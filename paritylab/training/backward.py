@@ -69,19 +69,16 @@ class Backward:
         for note in blame(self.steps, notes, self.weights):
             results.notes.append(replace(note, explanation=note.explanation + text))
         findings = blame(self.steps, faults, self.weights)
-        results.faults += findings
         budget = faults[0][0].budget.error if faults else 0.0
         for finding in findings:
-            row = step.row("backward", "fault", finding.error, budget)
-            results.rows.append(replace(row, layer=finding.layer, layer_b=finding.layer_b))
+            row = step.row("backward", finding.error, budget)
+            results.add(replace(row, layer=finding.layer, layer_b=finding.layer_b), finding)
         computes = not all(call.op.only_moves for call in step.calls[0])
         if compared and computes and all(each.layer != step.main[0].layer for each in findings):
             # A difference at ties is no measure of the layer.
             measured = [(pair.gap.error, pair.budget.error) for pair in compared if pair.passed]
             error, budget = max(measured, key=lambda m: m[0] / m[1], default=(None, step.budget))
-            results.rows.append(
-                step.row("backward", "undone" if step.undone else "ok", error, budget)
-            )
+            results.add(step.row("backward", error, budget), undone=step.undone)
 
     def _pairs(self, steps: Steps, runs: BackwardRuns) -> dict[str, list[Pair]]:
         return {

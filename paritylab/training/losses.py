@@ -1,9 +1,10 @@
-"""Compare two losses on the same outputs and targets, and say how they differ."""
+"""Compare two losses on the same outputs and targets."""
 
 import inspect
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +12,28 @@ import numpy as np
 
 from paritylab.budgets.budget import SINGLE
 from paritylab.core.array_files import read_arrays
-from paritylab.core.arrays import Array, is_float
+from paritylab.core.arrays import Array, Shape, is_float
 from paritylab.core.errors import ParityError, RunError
 from paritylab.core.gaps import measure
+from paritylab.graph import Trace
 from paritylab.isolate.links import oriented
 from paritylab.ops.activations import softmax
+from paritylab.registry import adapters
 from paritylab.report.findings import Finding
+from paritylab.sides.base import Feed
 from paritylab.sides.failures import users_traceback
+from paritylab.sides.parts import parts
 from paritylab.sides.parts.training import TrainingSide
+from paritylab.training.loss_causes import (
+    by_factor,
+    by_form,
+    by_splice,
+    by_weights,
+    differences_between,
+    with_lines,
+)
 from paritylab.training.loss_forms import LossForm, identify, joined, loss_difference
-from paritylab.training.results import Results
+from paritylab.training.results import Results, phase_row
 from paritylab.training.side import ask, loaded
 from paritylab.training.steps import Step, Steps
 
@@ -34,6 +47,7 @@ class _Given:
 
     x: Array
     targets: Sequence[Array]
+    positions: Shape  # the shape that class numbers have
 
 
 def _evaluate(side: TrainingSide, loss: Any, cases: Sequence[_Given]) -> list[Array | None]:
@@ -52,10 +66,22 @@ def _evaluate(side: TrainingSide, loss: Any, cases: Sequence[_Given]) -> list[Ar
             if not found:
                 raise RunError(
                     f"failed in its loss:\n{users_traceback(errors[0])}\nA loss takes the model's "
-                    "first output and the targets. Give targets that suit it with --targets."
+                    "first output and the targets. Give targets that suit it with --targets, such as "
+                    f"class numbers of the shape {case.positions}."
                 )
             found.append(None)
     return found
+
+
+def _record(side: TrainingSide, loss: Any, case: _Given, folder: Path) -> Trace | None:
+    """The ops that a loss runs, on the first form of the targets that it takes."""
+    function = _outputs_first(loaded(loss), side.targets_first)
+    wrap = parts(adapters()[side.profile().framework])["side"].wrap
+    recorder = wrap(lambda outputs, targets: function(outputs, targets))
+    for targets in case.targets:
+        with suppress(ParityError):
+            return recorder.record(Feed((case.x, targets)), folder)
+    return None
 
 
 def _outputs_first(loss: Any, targets_first: bool) -> Callable[[Any, Any], Any]:
@@ -89,13 +115,13 @@ def judge_losses(steps: Steps, losses: tuple[Any, Any], targets: Any, results: R
     x = x if x.dtype == np.float64 else x.astype(np.float32)
     axis = _class_axis(step, x)
     dense, ids = _targets(targets, x, axis)
-    probe = _probe(x, axis)
+    probe, positions = _probe(x, axis), x.shape[:axis] + x.shape[axis + 1 :]
 
     def cases(laid_out: Callable[[Array], Array]) -> list[_Given]:
         # A loss that wants class numbers refuses dense targets; the reverse may broadcast unseen.
         forms = [laid_out(dense)] if dense is not None else []
         forms += [] if ids is None else [ids]
-        return [_Given(laid_out(each), forms) for each in (x, probe)]
+        return [_Given(laid_out(each), forms, positions) for each in (x, probe)]
 
     layouts: list[Callable[[Array], Array]] = [np.asarray, to_b]
     hosts = steps.recording.a.host, steps.recording.b.host
@@ -111,14 +137,33 @@ def judge_losses(steps: Steps, losses: tuple[Any, Any], targets: Any, results: R
     error = loss_difference(a, b)
     if measure(a, b).nan:
         results.reasons.append("Both losses are NaN on these outputs, so they say nothing.")
-    results.add_row("loss", "loss", error <= budget, error, budget)
-    if error > budget:
-        forms = [
-            None if dense is None else _recognised(found, (x, probe), dense, axis, budget)
-            for found in ((a, probed_a), (b, probed_b))
-        ]
-        finding = Finding("loss", "loss", "loss", False, error=error, phase="loss")
-        results.faults.append(_explained(finding, (a, b), forms, budget))
+    if error <= budget:
+        results.add(phase_row("loss", error, budget))
+        return
+    forms = [
+        None if dense is None else _recognised(found, (x, probe), dense, axis, budget)
+        for found in ((a, probed_a), (b, probed_b))
+    ]
+    traces = [
+        ask(host, _record, loss, cases(laid_out)[0], host.folder).result()
+        for host, loss, laid_out in zip(hosts, losses, layouts)
+    ]
+    differences = differences_between(traces)
+    text = (
+        f"On the same outputs and targets, A's loss is {a[0]:.7g} and B's {b[0]:.7g}, "
+        f"and their gradients are {measure(a[1:], b[1:]).error:.0e} apart."
+    )
+    finding = Finding("loss", "loss", "loss", False, explanation=text, error=error, phase="loss")
+    finding = with_lines(finding, traces, differences)
+    first, second = (each[1:].reshape(x.shape or 1) for each in (a, b))
+    fault = (
+        by_form(finding, forms)
+        or by_factor(finding, a, b, budget)
+        or by_weights(finding, first, second, axis, budget)
+        or by_splice(finding, differences)
+        or finding
+    )
+    results.add(phase_row("loss", error, budget), fault)
 
 
 def _recognised(
@@ -150,7 +195,7 @@ def _class_axis(step: Step, x: Array) -> int:
 
 
 def _targets(given: Any, x: Array, axis: int) -> tuple[Array | None, Array | None]:
-    """In the shape of the outputs, and as class numbers, as far as each form exists."""
+    """In the shape of the outputs, and as class numbers or as given, as far as each form exists."""
     classes = x.shape[axis] if x.ndim else 1
     rest = x.shape[:axis] + x.shape[axis + 1 :]
     if given is None:
@@ -165,48 +210,9 @@ def _targets(given: Any, x: Array, axis: int) -> tuple[Array | None, Array | Non
         dense = targets.astype(x.dtype)
         one_hot = x.ndim > 1 and np.isin(dense, (0, 1)).all() and (dense.sum(axis) == 1).all()
         return dense, dense.argmax(axis) if one_hot else None
-    if is_float(targets.dtype) or targets.shape != rest:
-        raise ParityError(
-            f"The targets have the shape {targets.shape}. Give values of the shape of A's output, "
-            f"{x.shape}, or class numbers of the shape {rest}."
-        )
+    if is_float(targets.dtype) or targets.shape != rest:  # such as CTC's label sequences
+        return None, targets.astype(x.dtype if is_float(targets.dtype) else np.int64)
     if ((targets < 0) | (targets >= classes)).any():  # such as a label that is to be ignored
         return None, targets.astype(np.int64)
     dense = np.moveaxis(targets[..., None] == np.arange(classes), -1, axis)
     return dense.astype(x.dtype), targets.astype(np.int64)
-
-
-def _explained(
-    finding: Finding,
-    results: tuple[Array, Array],
-    forms: Sequence[LossForm | None],
-    budget: float,
-) -> Finding:
-    a, b = results
-    factor = float(b[0] / a[0]) if a[0] else 0.0
-    traits = zip(*(form.traits() if form else () for form in forms))
-    if found := [(first, second) for first, second in traits if first[0] != second[0]]:
-        clauses = [" and ".join(each[side][1] for each in found) for side in (0, 1)]
-        values = [found[0][side][0] for side in (0, 1)]
-        proof = max(form.error for form in forms if form)
-    elif factor and (proof := loss_difference(a * factor, b)) <= budget:
-        text = f"B's loss and its gradient are {factor:.4g} times A's, as from another reduction."
-        fix = f"Reduce B's loss as A's is reduced, or divide it by {factor:.4g}."
-        return replace(
-            finding, confirmed=True, a=1.0, b=factor, explanation=text, fix=fix, proof=proof
-        )
-    else:
-        text = f"On the same outputs and targets, A's loss is {a[0]:.7g} and B's {b[0]:.7g}"
-        return replace(
-            finding,
-            explanation=f"{text}, and their gradients are {measure(a[1:], b[1:]).error:.0e} apart.",
-        )
-    return replace(
-        finding,
-        confirmed=True,
-        a=values[0],
-        b=values[1],
-        explanation=f"A's loss {clauses[0]}. B's {clauses[1]}.",
-        fix=f"Change B's loss so that it {clauses[0]}.",
-        proof=proof,
-    )

@@ -15,7 +15,7 @@ from paritylab.sides.hosts import Host
 from paritylab.sides.parts import parts
 from paritylab.sides.parts.training import TrainingSide
 from paritylab.sides.parts.update_rules import Rule
-from paritylab.training.results import Results
+from paritylab.training.results import Results, phase_row
 from paritylab.training.rule_fitting import Probe, budget_of, recognise
 from paritylab.training.side import ask, loaded
 
@@ -102,8 +102,8 @@ def judge_optimizers(
         if (group_a is None) != (group_b is None):
             text = f"Only {'B' if group_a is None else 'A'}'s optimizer holds {listing(names, 3)}."
             fix = "Give both optimizers the same weights."
-            judged.add_row("optimizer", "optimizer", False, 1.0, 0.0)
-            judged.faults.append(replace(finding, confirmed=True, explanation=text, fix=fix))
+            fault = replace(finding, confirmed=True, explanation=text, fix=fix)
+            judged.add(phase_row("optimizer", 1.0, 0.0), fault)
         elif group_a is not None:
             sides = tried_a[group_a], tried_b[group_b]
             _judge(probe, sides, hosts[1].profile.framework, finding, judged)
@@ -119,15 +119,15 @@ def _judge(
     budget = budget_of(a, b)
     error = probe.miss(path_a, path_b, budget)
     if error <= budget:
-        results.add_row("optimizer", "optimizer", True, error, budget)
+        results.add(phase_row("optimizer", error, budget))
         return
     a = recognise(probe, path_a, a, b)
     b = recognise(probe, path_b, b, a)
     finding = replace(finding, error=error)
     if not (a and b and (names := _differing(probe, a, b))):
         text = "From the same weights and gradients, the two optimizers take different steps."
-        results.add_row("optimizer", "optimizer", False, error, budget)
-        results.faults.append(replace(finding, explanation=finding.explanation + text))
+        fault = replace(finding, explanation=finding.explanation + text)
+        results.add(phase_row("optimizer", error, budget), fault)
         return
     proof = max(probe.miss(path, probe.follow(r), budget) for path, r in ((path_a, a), (path_b, b)))
     # No setting moves eps across the bias correction, so that is not the port's mistake.
@@ -138,10 +138,11 @@ def _judge(
     finding = replace(
         finding, confirmed=True, a=getattr(a, shown[0]), b=getattr(b, shown[0]), proof=proof
     )
-    results.add_row("optimizer", "optimizer", not mistakes, error if mistakes else proof, budget)
     if mistakes:
-        results.faults.append(replace(finding, explanation=text, fix=_fix(framework, a, mistakes)))
+        fault = replace(finding, explanation=text, fix=_fix(framework, a, mistakes))
+        results.add(phase_row("optimizer", error, budget), fault)
     else:
+        results.add(phase_row("optimizer", proof, budget))
         text += (
             f" No constant makes them equal. It matters only for gradients below {_reach(a):.0e}."
         )

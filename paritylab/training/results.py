@@ -1,4 +1,4 @@
-"""What the phases of training add to the report."""
+"""What the phases of training add to the report. Only `Results.add` gives a row its status."""
 
 from dataclasses import dataclass, field, replace
 
@@ -13,8 +13,14 @@ class Results:
     rows: list[Row] = field(default_factory=list)
     reasons: list[str] = field(default_factory=list)
 
-    def add_row(self, phase: str, layer: str, passed: bool, error: float, budget: float) -> None:
-        """For a phase that belongs to no layer of the model."""
-        status: Status = "ok" if passed else "fault"
-        row = Row(layer, layer, status, phase, (), "float32", None, error, budget, "given")
-        self.rows.append(replace(row, phase=phase))
+    def add(self, row: Row, fault: Finding | None = None, undone: bool = False) -> None:
+        """A comparison, with its fault if it has one. With `undone`, its sides differ by design."""
+        status: Status = "fault" if fault else "undone" if undone else "ok"
+        self.rows.append(replace(row, status=status))
+        self.faults += [fault] if fault else []
+
+
+def phase_row(phase: str, error: float, budget: float) -> Row:
+    """For a phase that belongs to no layer of the model."""
+    row = Row(phase, phase, "unjudged", phase, (), "float32", None, error, budget, "given")
+    return replace(row, phase=phase)

@@ -123,6 +123,9 @@ def _fitted(probe: Probe, path: Array, other: Rule | None) -> Iterator[tuple[Rul
         for chosen in itertools.product(*choices.values()):
             rule = replace(first, **dict(zip(choices, chosen)))
             rule = replace(rule, lr=abs(float(path[0, 0, -1] / probe.follow(rule)[0, 0, -1])))
+            if rule.decoupled:  # what the first step takes from the weights that are not zero
+                lost = (part.follow(rule) - path[large])[0, 1] / part.start[1]
+                rule = replace(rule, decay=max(float(np.median(lost)) / (rule.lr or 1), 0.0))
             rule = _refined(part, path[large], rule, tuple(n for n in numbers if n != "eps"), 1e-2)
             if part.miss(path[large], part.follow(rule), 0.2) <= 0.2:
                 # The smallest gradients magnify any false trace of decay.

@@ -7,14 +7,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from paritylab.core.arrays import Array
+from paritylab.core.arrays import Array, sample
 from paritylab.core.gaps import measure
 from paritylab.diagnose.naming import fix_in_b
+from paritylab.diagnose.splice.lines import code_lines, lines_of_layer
 from paritylab.graph import Call, Op
-from paritylab.report.findings import Finding
+from paritylab.report.findings import CodeLine, Finding
 from paritylab.training.results import Results
 from paritylab.training.steps import BackwardRuns, Step, Steps
 
+_SAME_UPDATE = 1e-3  # between the recording and the run on the other side's values
 Updates = Mapping[str, tuple[Array, Array]]
 
 
@@ -78,7 +80,8 @@ def _judge_as_declared(steps: Steps, step: Step, results: Results) -> None:
     """Where a later layer undoes a difference, the statistics differ by design."""
     declared = [m for call in step.of_kind("norm") if (m := call.op.settings.get("momentum"))]
     if len(declared) == 2 and not math.isclose(*declared):
-        results.faults.append(_momentum_fault(steps, step.finding("", "statistics"), *declared))
+        fault = _momentum_fault(steps, step.finding("", "statistics"), *declared)
+        results.add(step.row("statistics", None, step.budget), fault)
 
 
 def _judge(
@@ -116,15 +119,36 @@ def _judge(
         budget = float(np.linalg.norm(batch.slack(before_a, a.momentum)) / np.linalg.norm(after_a))
         with_b = before_a + b.momentum * (batch.target(b.unbiased) - before_a)
         finding = replace(finding, confirmed=True, proof=measure(with_b, after_b).error)
-        if passed and a.unbiased != b.unbiased and gap.error > step.link.unit:
-            note, gap = _variance_note(finding, a, batch.count), measure(with_b, after_b)
-        finding = _momentum_fault(steps, finding, a.momentum, b.momentum)
+        if not (passed and a.unbiased != b.unbiased and gap.error > step.link.unit):
+            finding = _momentum_fault(steps, finding, a.momentum, b.momentum)
+        elif norms[1]:  # a library's layer has no setting for this
+            note, gap = _variance_finding(finding, a, batch.count), measure(with_b, after_b)
+        else:
+            passed, finding = False, _variance_finding(finding, a, batch.count)
+            fix = f"Update B's running variance with the {finding.a} variance of the batch."
+            finding = replace(finding, fix=fix)
     else:
         passed = gap.error <= budget
         finding = replace(finding, explanation="The same batch updates the statistics differently.")
-    results.rows.append(step.row("statistics", "ok" if passed else "fault", gap.error, budget))
-    results.faults += [] if passed else [replace(finding, error=gap.error)]
+    fault = None if passed else replace(finding, error=gap.error, code=_lines(step, updates))
+    results.add(step.row("statistics", gap.error, budget), fault)
     return note
+
+
+def _lines(step: Step, updates: Sequence[Updates]) -> dict[str, tuple[CodeLine, ...]]:
+    """Where each side's norm is made or, if it is written by hand, computes its new statistics."""
+    found = {}
+    for role, trace, main, update in zip("ab", step.traces, step.main, updates):
+        beside = (call for call in trace.calls if call.parent == main.parent and call.outputs)
+        updating = [
+            call
+            for call in beside
+            for _, after in update.values()
+            if trace.values[call.outputs[0]].shape == after.shape
+            and measure(trace.values[call.outputs[0]].sampled(), sample(after)).error < _SAME_UPDATE
+        ]
+        found[role] = code_lines(c.line for c in updating) or lines_of_layer(trace, main)
+    return found
 
 
 def _as_rows(update: Updates, norm: Call | None) -> tuple[Array, Array] | None:
@@ -175,7 +199,7 @@ def _momentum_fault(steps: Steps, finding: Finding, a: float, b: float) -> Findi
     return replace(finding, cause="bn-momentum", a=a, b=b, explanation=text, fix=fix)
 
 
-def _variance_note(finding: Finding, a: _Habit, count: int) -> Finding:
+def _variance_finding(finding: Finding, a: _Habit, count: int) -> Finding:
     kinds = ("unbiased", "biased") if a.unbiased else ("biased", "unbiased")
     size = 1 / max(count - 1, 1)
     text = (

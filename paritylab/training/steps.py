@@ -15,7 +15,7 @@ from paritylab.ops.kinds import LEARNED
 from paritylab.pipeline.outcome import Outcome
 from paritylab.pipeline.recording import Recording
 from paritylab.report.findings import Finding
-from paritylab.report.model import Row, Status
+from paritylab.report.model import Row
 from paritylab.training.backward_runs import BackwardRun, Cut, StepGradients, run_backwards
 from paritylab.training.side import ask
 
@@ -44,6 +44,18 @@ class Step:
     def kind(self) -> str:
         return self.traces[0].producer[self.ends[0]].op.kind
 
+    @property
+    def may_update_statistics(self) -> bool:
+        """Whether it holds a norm or hidden code, or ends a module, as a hand-written norm does."""
+        ends_module = any(
+            end in scope.outputs
+            for trace, end in zip(self.traces, self.ends)
+            for scope in map(trace.scopes.get, trace.ancestry(trace.producer[end]))
+            if scope
+        )
+        is_spelled_out = self.of_kind("arithmetic") and ends_module
+        return bool(self.of_kind("norm", "opaque") or is_spelled_out)
+
     def of_kind(self, *kinds: str) -> list[Call]:
         return [call for calls in self.calls for call in calls if call.op.kind in kinds]
 
@@ -51,10 +63,11 @@ class Step:
         a, b = self.main
         return Finding(a.layer, b.layer, cause, False, source=b.source, phase=phase)
 
-    def row(self, phase: str, status: Status, error: float | None, budget: float) -> Row:
+    def row(self, phase: str, error: float | None, budget: float) -> Row:
+        """Its status is for `Results.add` to give."""
         (a, b), value = self.main, self.traces[0].values[self.ends[0]]
         return Row(
-            a.layer, b.layer, status, a.op.kind, value.shape, value.dtype, None, error, budget,
+            a.layer, b.layer, "unjudged", a.op.kind, value.shape, value.dtype, None, error, budget,
             self.link.how, str(self.link.rule or "budget"), phase=phase,
         )  # fmt: skip
 
@@ -125,7 +138,7 @@ class Steps:
                 None,
                 key if key in keys else None,
                 hidden_in(value.shape, self.plan.masks) if link.masked else None,
-                first and bool(step.of_kind("norm", "opaque")),
+                first and step.may_update_statistics,
                 _SHAKE * (link.unit or SINGLE) * shake,
             )
             ours[key], theirs[link.partner] = replace(cut, view=link.view), cut

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
         loading,
         optimizer_names,
         reloading,
+        repro,
         resnet,
         side,
         startup,
@@ -37,6 +38,7 @@ if TYPE_CHECKING:
         startup=startup,
         reloading=reloading,
         decoding=decoding,
+        repro=repro,
         training=training,
         optimizer_names=optimizer_names,
     )

@@ -16,6 +16,7 @@ from paritylab.tape import Tensors
 
 if TYPE_CHECKING:
     from paritylab.sides.parts.decoding import Convention
+    from paritylab.sides.parts.repro import Spelling
     from paritylab.sides.parts.training import TrainingSide
     from paritylab.sides.parts.update_rules import Rule
 
@@ -95,6 +96,11 @@ class OptimizerNames(Protocol):
         """The optimizer's name in the framework, and how to write each of the rule's settings."""
 
 
+class Repro(Protocol):
+    @property
+    def SPELLING(self) -> "Spelling": ...
+
+
 class Parts(TypedDict, total=False):
     side: Running
     loading: Loading
@@ -107,6 +113,7 @@ class Parts(TypedDict, total=False):
     decoding: Decoding
     training: Training
     optimizer_names: OptimizerNames
+    repro: Repro
 
 
 class _Imported:

@@ -193,7 +193,7 @@ def _named(describer: Any, names: str) -> dict[str, Describer]:
 
 
 _ARITHMETIC = {"subtract": "sub", "multiply": "mul", "divide": "div", "true_divide": "div"}
-FUNCTIONS: dict[str, Describer] = {
+FUNCTIONS: dict[str, Describer | None] = {
     # Keras's Fourier transforms are not NumPy's: they take a real and an imaginary part.
     **{name: d for name, d in generic.BY_NUMPY_NAME.items() if name not in generic.FOURIER},
     **describe.ELEMENTWISE,
@@ -216,6 +216,7 @@ FUNCTIONS: dict[str, Describer] = {
     "concatenate": describe.concat,
     "conv": _conv(spatial.conv),
     "conv_transpose": _conv_transpose,
+    "ctc_loss": None,  # one step, rather than the hundreds of its recurrence
     "depthwise_conv": _conv(spatial.depthwise),
     "elu": activation("elu", "alpha", alpha=1.0),
     "flip": flip,

@@ -33,7 +33,7 @@ _AS_KERAS = {
 }
 
 
-def _as_keras(describer: Describer) -> Describer:
+def _as_keras(describer: Any) -> Describer:
     def described(out: Any, *inputs: Any, data_format: Any = None, **_: Any) -> Described:
         return None if data_format == "NCHW" else describer(out, *inputs)
 

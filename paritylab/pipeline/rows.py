@@ -75,8 +75,10 @@ def compared_calls(trace: Trace, step: Sequence[Call], end: str) -> list[Call]:
     return [call for call in step if call.name in names and call.op.kind != "output"]
 
 
-def _rank(row: Row) -> tuple[int, bool, float]:
-    return _SEVERITY.index(row.status), row.kind in LEARNED, row.own_error or 0.0
+def _rank(row: Row) -> tuple[int, bool, bool, float]:
+    """Of a layer's several pairs, the highest gives it its row."""
+    severity = _SEVERITY.index(row.status)
+    return severity, row.paired_by == "map", row.kind in LEARNED, row.own_error or 0.0
 
 
 def _rows_of(link: Link, outcome: Outcome, status: Status) -> Iterator[Row]:

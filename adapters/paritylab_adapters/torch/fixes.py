@@ -1,5 +1,9 @@
-"""How to write a fix in torch. Steps are joined by ", then "; `...` keeps the other arguments."""
+"""How to write a fix in torch. Steps are joined by ", then "; `...` keeps the other arguments.
 
+The op that B computes may have the setting `input_shape`, which tells BatchNorm1d from BatchNorm2d.
+"""
+
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,12 +27,20 @@ _ACTIVATIONS = {
     "linear": "nn.Identity()",
     "relu": "nn.ReLU()",
     "relu6": "nn.ReLU6()",
-    "prelu": "nn.PReLU(...)",
     "gelu": "nn.GELU()",
     "gelu_tanh": 'nn.GELU(approximate="tanh")',
     "gelu_quick": "x * torch.sigmoid(1.702 * x)",
     "silu": "nn.SiLU()",
     "selu": "nn.SELU()",
+    "hard_sigmoid": "nn.Hardsigmoid()",
+    "hard_swish": "nn.Hardswish()",
+    **{
+        name: f"nn.{name.title()}()" for name in ("mish", "sigmoid", "softplus", "softsign", "tanh")
+    },
+    **{
+        name: f"x.{name}()"
+        for name in ("abs", "cos", "erf", "exp", "log", "neg", "rsqrt", "sin", "sqrt", "square")
+    },
 }
 
 
@@ -41,17 +53,31 @@ def _class(op: Op) -> str:
     rank = len(op.settings.get("stride", ()))
     if op.kind == "pool":
         return f"nn.{'Max' if op.settings['function'] == 'max' else 'Avg'}Pool{rank}d"
-    if op.kind == "norm":  # a norm's settings do not say whether it is 1d, 2d or 3d
-        return f"nn.{_NORMS.get(form := op.settings['form'], f'{form.capitalize()}Norm')}"
     names = {"conv": f"Conv{rank}d", "conv_transpose": f"ConvTranspose{rank}d", "dense": "Linear"}
     return (
         f"nn.{names.get(op.kind) or _CELLS.get(op.settings.get('cell', ''), op.kind.capitalize())}"
     )
 
 
+def _norm_class(wanted: Op, found: Op) -> str | None:
+    if (form := wanted.settings["form"]) in _NORMS:
+        return f"nn.{_NORMS[form]}"
+    rank = len(found.settings.get("input_shape", ()))
+    return f"nn.{form.title()}Norm{max(rank - 2, 1)}d" if 2 <= rank <= 5 else None
+
+
+def _norm_with(name: str, value: str, wanted: Op, found: Op) -> str | None:
+    if layer := _norm_class(wanted, found):
+        return f"{layer}(..., {name}={value})"
+    return (
+        f"layer.{name} = {value}" if wanted.settings["form"] == found.settings.get("form") else None
+    )
+
+
 def _sliding(wanted: Op, found: Op) -> str | None:
     settings, pairs = wanted.settings, [tuple(pair) for pair in wanted.settings["padding"]]
-    if wanted.kind == "pad":
+    averages = settings.get("function") == "mean"
+    if wanted.kind == "pad" or (averages and set(settings["dilation"]) != {1}):
         return None
     names = {"window": "kernel_size", "stride": "stride", "dilation": "dilation"}
     changed = (name for name in names if settings.get(name) != found.settings.get(name))
@@ -64,13 +90,12 @@ def _sliding(wanted: Op, found: Op) -> str | None:
 
     befores, extras = [a for a, _ in pairs], [a - b for a, b in pairs]
     if wanted.kind == "conv_transpose":
-        if all(0 <= extra < step for extra, step in zip(extras, settings["stride"])):
+        if min(befores) >= 0 and all(0 <= n < step for n, step in zip(extras, settings["stride"])):
             return layer(short(befores), f"output_padding={short(extras)}")
         crop = _flat([(-a, -b) for a, b in pairs])
         return f"{layer(0, 'output_padding=0')}, then F.pad(x, {crop})"
     mode = _MODES.get(settings.get("pad_mode", "constant"))
     value = settings.get("pad_value", None if wanted.kind == "pool" else 0.0)
-    averages = settings.get("function") == "mean"
     if mode is None:
         return None
     if not any(extras) and wanted.kind == "conv" and not (mode == "constant" and value):
@@ -79,7 +104,9 @@ def _sliding(wanted: Op, found: Op) -> str | None:
             differs or mode != "constant"
         )
         return layer(short(befores), *option)
-    if not any(extras) and mode == "constant" and (value is None or (averages and not value)):
+    # torch's pools refuse more padding than half their window.
+    fits = not any(extras) and all(2 * n <= k for n, k in zip(befores, settings.get("window", ())))
+    if fits and mode == "constant" and (value is None or (averages and not value)):
         return layer(short(befores), *[f"count_include_pad={value is not None}"] * averages)
     if not any(map(any, pairs)):
         return layer(0)
@@ -94,14 +121,21 @@ def _flat(pairs: Sequence[tuple[int, ...]]) -> tuple[int, ...]:
     return tuple(n for pair in reversed(pairs) for n in pair)
 
 
-def _eps(wanted: Op, _: Op) -> str | None:
-    if wanted.kind != "norm":
-        return None
-    return f"{_class(wanted)}(..., eps={eps_of(wanted)})"
+def _eps(wanted: Op, found: Op) -> str | None:
+    return _norm_with("eps", eps_of(wanted), wanted, found) if wanted.kind == "norm" else None
 
 
 def _formula(wanted: Op, found: Op) -> str | None:
-    return f"{_eps(wanted, found)}, with A's weights as they are" if is_plain_norm(wanted) else None
+    if wanted.kind != "norm" or not is_plain_norm(wanted) or not _norm_class(wanted, found):
+        return None
+    return f"{_eps(wanted, found)}, with A's weights as they are"
+
+
+def _missing(wanted: Op, found: Op) -> str | None:
+    if wanted.kind != "norm":
+        return layer_fix(wanted, _class, _axis)
+    layer = _norm_class(wanted, found)
+    return layer and layer_fix(wanted, lambda _: layer, _axis)
 
 
 def _mode(wanted: Op, _: Op) -> str:
@@ -113,9 +147,14 @@ def _activation(wanted: Op, found: Op) -> str | None:
     settings = wanted.settings
     name = settings.get("function", "linear")
     if wanted.kind == "rnn":
-        return f'nn.RNN(..., nonlinearity="{name}")' if settings["cell"] == "simple" else None
+        is_offered = settings["cell"] == "simple" and name in ("tanh", "relu")
+        return f'nn.RNN(..., nonlinearity="{name}")' if is_offered else None
     if wanted.kind == "softmax":
         return _axis(wanted, found)
+    if name == "prelu":
+        return f"nn.PReLU({math.prod(wanted.weights['weight'].shape)}), with A's slopes"
+    if "beta" in settings:
+        return f"nn.Softplus({number(settings['beta'])})"
     if name == "leaky_relu":
         return f"nn.LeakyReLU({number(settings.get('slope', 0.01))})"
     if name in ("elu", "celu"):
@@ -126,7 +165,7 @@ def _activation(wanted: Op, found: Op) -> str | None:
         return (
             f"{'x * ' * (name == 'hard_swish')}({number(settings['slope'])} * x + 0.5).clamp(0, 1)"
         )
-    return _ACTIVATIONS.get(name, f"nn.{name.replace('_', '').capitalize()}()")
+    return _ACTIVATIONS.get(name)
 
 
 def _axis(wanted: Op, _: Op) -> str | None:
@@ -173,16 +212,25 @@ def _flatten(wanted: Op, found: Op) -> str | None:
     return f"x.permute{(0, *axes)}.flatten(1)" if axes else None
 
 
-def _resize(wanted: Op, _: Op) -> str | None:
+def _resize(wanted: Op, found: Op) -> str | None:
     settings, size = wanted.settings, tuple(wanted.settings["size"])
     kernel, grid = settings["kernel"], settings["grid"]
+    to = f"scale_factor={tuple(settings['scale'])}" if settings.get("scale") else size
     if kernel == "nearest":
         mode = {"origin": "nearest", "half_pixel": "nearest-exact"}.get(grid)
-        return mode and f'F.interpolate(x, {size}, mode="{mode}")'
-    soft = bool(settings.get("antialias")) or (kernel == "cubic" and settings.get("cubic") == -0.5)
+        return mode and f'F.interpolate(x, {to}, mode="{mode}")'
+    # torch has Pillow's cubic only with antialiasing, which does nothing unless the image shrinks.
+    before = found.settings.get("input_shape", (0, 0, math.inf))
+    shrinks = any(old > new for old, new in zip(before[2:], size))
+    is_pillows = kernel == "cubic" and settings.get("cubic") == -0.5
+    softens = bool(settings.get("antialias")) and shrinks
+    soft = is_pillows or softens
+    is_offered = not shrinks or kernel == "linear" or is_pillows == softens
+    if grid == "origin" or not is_offered or (len(size) != 2 and (soft or kernel == "cubic")):
+        return None
     mode = ("", "bi", "tri")[len(size) - 1] + kernel
     options = f"align_corners={grid == 'corners'}" + ", antialias=True" * soft
-    return None if grid == "origin" else f'F.interpolate(x, {size}, mode="{mode}", {options})'
+    return f'F.interpolate(x, {to}, mode="{mode}", {options})'
 
 
 _FIXES: dict[str, Writer] = {
@@ -197,8 +245,8 @@ _FIXES: dict[str, Writer] = {
     "weight-order": _order,
     "flatten-order": _flatten,
     "resize": _resize,
-    "missing-layer": lambda wanted, _: layer_fix(wanted, _class, _axis),
-    "bn-momentum": lambda wanted, _: (
-        f"nn.BatchNorm(..., momentum={wanted.settings['momentum']:.6g})"
+    "missing-layer": _missing,
+    "bn-momentum": lambda wanted, found: _norm_with(
+        "momentum", f"{wanted.settings['momentum']:.6g}", wanted, found
     ),
 }

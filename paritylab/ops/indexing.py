@@ -39,7 +39,7 @@ def _numbers_applied(x: Array, subscript: tuple[Any, ...]) -> tuple[Array, tuple
 
 
 def _along(x: Array, indices: Array, axis: int, broadcasts: bool) -> tuple[Any, ...]:
-    subscript = list(np.indices(x.shape if broadcasts else indices.shape, sparse=True))
+    subscript: list[Array] = list(np.indices(x.shape if broadcasts else indices.shape, sparse=True))
     subscript[axis] = indices
     return tuple(subscript)
 
@@ -170,7 +170,7 @@ def frames(x: Array, *, axes: Sequence[int], sizes: Sequence[int], step: int = 1
     return sliding_window_view(x, tuple(sizes), tuple(axes))[every]
 
 
-def one_hot(ids: Array, *, classes: int, axis: int = -1) -> Array:
+def one_hot(ids: Array, *, classes: int, axis: int = -1) -> Any:
     return np.moveaxis(ids[..., None] == np.arange(classes), -1, axis).astype(np.int64)
 
 

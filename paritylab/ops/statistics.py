@@ -7,7 +7,7 @@ import numpy as np
 
 from paritylab.core.arrays import Array
 
-_RUNNING = {
+_RUNNING: dict[str, np.ufunc] = {
     "sum": np.add,
     "prod": np.multiply,
     "max": np.maximum,

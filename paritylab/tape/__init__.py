@@ -5,7 +5,7 @@ tape names them, recovers the edges, and shows every new tensor to `visit`, whic
 """
 
 from collections import Counter, deque
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
@@ -25,6 +25,7 @@ from paritylab.tape.results import parts_of
 from paritylab.tape.tensors import Known
 from paritylab.tape.tensors import Tensors as Tensors
 
+_NONE: Mapping[str, str] = {}
 _NUMPY = Tensors()
 OUTPUT = "<output>"
 T = TypeVar("T")
@@ -65,6 +66,7 @@ class Tape:
         self.keys: Known[str] = Known(tensors)
         self.prepared = Preparation(tensors, keep) if keep else None
         self._handed_out: deque[str] = deque(maxlen=8)
+        self._kept: dict[Hashable, Tensor] = {}
         self._unread: dict[str, str] = {}
         self.visit, self._keep = visit, keep
         self._counts: Counter[str] = Counter()
@@ -98,9 +100,8 @@ class Tape:
     ) -> Trace:
         """The finished run. `values` are what `visit` made of its tensors."""
         trace = Trace(framework, tuple(self.calls), values, self.scopes, versions=versions)
-        return replace(
-            trace, prepared=self.prepared and self.prepared.trace(framework), unread=self._unread
-        )
+        prepared = self.prepared.trace(framework) if self.prepared else None
+        return replace(trace, prepared=prepared, unread=self._unread)
 
     def input(self, name: str, tensor: T) -> T:
         """Declare one of the model's inputs. `name` is its parameter's name, if known."""
@@ -185,10 +186,9 @@ class Tape:
         role, the key in `prepared` of each of the op's weights.
         """
         keys = [tensor if isinstance(tensor, str) else self.key(tensor) for tensor in inputs]
-        outputs = self._emit(self._name(name), describe, tuple(filter(None, keys)), outputs)
-        if origins:
-            self.calls[-1] = replace(self.calls[-1], origins=origins)
-        return outputs
+        return self._emit(
+            self._name(name), describe, tuple(filter(None, keys)), outputs, origins or {}
+        )
 
     def adopt(self, tree: T, skip: Callable[[str], bool] = lambda _: False) -> T:
         """Give a call to each of the tensors that unhooked code made. Go on with the result."""
@@ -240,13 +240,14 @@ class Tape:
         describe: Callable[[], Op],
         inputs: tuple[str, ...],
         outputs: T,
+        origins: Mapping[str, str] = _NONE,
         guessed: bool = False,
         plain: bool = False,
     ) -> T:
         """With `plain`, the output is a NumPy array, whatever the framework."""
         tensors, read = (_NUMPY, _NUMPY.read) if plain else (self.tensors, self._read)
         keys: list[str] = []
-        op, checksum = self._stored(describe()) if self._keep else (Op("opaque"), 0)
+        op, checksum = self._stored(describe(), origins) if self._keep else (Op("opaque"), 0)
 
         def show(_: str, tensor: Any) -> Any:
             if not tensors.holds(tensor):
@@ -264,17 +265,26 @@ class Tape:
         shown: T = map_leaves(show, outputs)
         source, line, callers = running_lines() if self._keep else (None, None, ())
         self._frames[-1].calls.append(len(self.calls))
-        place = self.scope, source, guessed, checksum, line, callers
+        place = self.scope, source, guessed, checksum, line, callers, dict(origins)
         self.calls.append(Call(name, name, op, inputs, tuple(keys), *place))
         self._consume(inputs)
         self._produce(tuple(keys))
         return shown
 
-    def _stored(self, op: Op) -> tuple[Op, int]:
+    def _stored(self, op: Op, origins: Mapping[str, str]) -> tuple[Op, int]:
+        """A weight that many calls read, as in a loop over time or over experts, is stored once."""
         assert self._keep
         arrays = {role: np.asarray(weight) for role, weight in op.weights.items()}
         checksum = fingerprint(array for role, array in arrays.items() if is_learned(role))
-        return replace(op, weights={r: self._keep(w) for r, w in arrays.items()}), checksum
+        largest = max((array.size for array in arrays.values()), default=0)
+        weights = {}
+        for role, array in arrays.items():
+            is_summed = role in origins and is_learned(role) and array.size == largest
+            same = (origins[role], array.shape, array.strides, checksum) if is_summed else None
+            weights[role] = self._kept[same] if same in self._kept else self._keep(array)
+            if same:
+                self._kept[same] = weights[role]
+        return replace(op, weights=weights), checksum
 
 
 @contextmanager

@@ -59,8 +59,8 @@ def _numbers(thing: Any) -> Array | None:
     """A number, an array, or lists of numbers that make up a regular array."""
     if isinstance(thing, list) and thing:
         rows = [None if isinstance(row, np.ndarray) else _numbers(row) for row in thing]
-        regular = all(row is not None for row in rows) and len(set(map(np.shape, rows))) == 1
-        return np.array(rows) if regular else None
+        shapes = {None if row is None else row.shape for row in rows}
+        return np.array(rows) if len(shapes) == 1 and None not in shapes else None
     if not isinstance(thing, int | float | complex | np.generic | np.ndarray):
         return None
     array = np.asarray(thing)

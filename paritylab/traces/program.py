@@ -48,7 +48,7 @@ class ProgramSide(Replayed):
             )
         trace = read_trace(written, work)[0]
         if not trace.of_kind("input") and not trace.wired:
-            inputs = dump_trace(read_safetensors(given)[0], "", {})
+            inputs = dump_trace(read_safetensors(given)[0], "", {}, {})
             calls, values = (*inputs.calls, *trace.calls), {**inputs.values, **trace.values}
             trace = replace(trace, calls=calls, values=values)
         self.trace = trace

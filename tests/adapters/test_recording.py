@@ -53,7 +53,7 @@ def test_an_op_has_its_own_line_and_the_lines_that_led_to_it(tmp_path):
     assert text(layer.source).startswith("self.out = ")
     write_trace(trace, tmp_path / "saved.safetensors")
     assert (
-        read_trace(tmp_path / "saved.safetensors")[0].producer["0.div"].line.line
+        read_trace(tmp_path / "saved.safetensors", tmp_path)[0].producer["0.div"].line.line
         == division.line.line
     )
 
@@ -78,6 +78,12 @@ def test_a_weight_that_is_only_sliced_is_recorded_whole(tmp_path):
     model = Decay()
     prepared = recorded(model, tmp_path, X).prepared
     np.testing.assert_array_equal(prepared.load("experts"), model.experts.detach())
+
+
+def test_a_weight_in_a_loop_is_stored_once(tmp_path):
+    layer = nn.Linear(4, 4)
+    first, second = recorded(lambda x: layer(layer(x)), tmp_path, X).of_kind("dense")
+    assert first.op.weights["weight"] is second.op.weights["weight"]
 
 
 def test_a_framework_is_not_model_code_wherever_it_is_installed(tmp_path):
@@ -137,6 +143,7 @@ class Rolling(nn.Module):
 
 def test_a_value_is_followed_through_a_view_of_a_buffer(tmp_path):
     a, b = twins(Rolling())
+    before = a.memory.clone()
     trace = recorded(a, tmp_path, X)
     assert opaque(trace) == [] and "first.linear" in {
         c.name for c in trace.segment("last.linear", ())
@@ -144,7 +151,7 @@ def test_a_value_is_followed_through_a_view_of_a_buffer(tmp_path):
     assert_reproduced(trace)
     b.first.bias.data += 1
     assert located(paritylab.diff(a, b, X)) == ["first"]
-    assert (a.memory == 1).all() and (b.memory == 1).all()
+    assert torch.equal(a.memory, before) and torch.equal(b.memory, before)
 
 
 def test_a_complex_factor_is_compared():

@@ -8,6 +8,6 @@ ADAPTER = Adapter("numpy", __name__, modules=(), requires=(), runs_functions=Tru
 
 if TYPE_CHECKING:
     from paritylab.sides.parts import Parts
-    from paritylab_adapters.numpy import resnet, side
+    from paritylab_adapters.numpy import repro, resnet, side
 
-    PARTS = Parts(side=side, resnet=resnet)
+    PARTS = Parts(side=side, resnet=resnet, repro=repro)

@@ -36,9 +36,9 @@ class Watched(np.ndarray[Any, Any]):
     owner: "Watched | None" = None  # of its memory, if it is a view
     writes = 0  # to its memory, if it is the owner
 
-    def __array_ufunc__(self, ufunc: Any, method: str, /, *args: Any, **kwargs: Any) -> Any:
+    def __array_ufunc__(self, ufunc: Any, method: Any, *inputs: Any, **kwargs: Any) -> Any:
         name = ufunc.__name__ if method == "__call__" else f"{ufunc.__name__}_{method}"
-        return _call(name, getattr(ufunc, method), args, kwargs)
+        return _call(name, getattr(ufunc, method), inputs, kwargs)
 
     def __array_function__(self, func: Any, types: Any, args: Any, kwargs: Any) -> Any:
         return _call(func.__name__, func, args, kwargs)

@@ -21,7 +21,7 @@ from benchmarks.accuracy.score import (
 QUICK = range(len(ROTATION))
 _PAIRS = ("correct pairs", "false alarms", "faulty pairs", "faulty pairs passed")
 _FAULTS = ("faults", "located", "extra faults")
-_CAUSES = ("causes right", "rightly unknown", "unexplained", "causes wrong")
+_CAUSES = ("causes right", "proven as code", "rightly unknown", "unexplained", "causes wrong")
 
 
 def seed_range(text: str) -> range:

@@ -96,7 +96,7 @@ def mark(pair: Pair, report: dict[str, Any], marks: Marks) -> None:
         marks.count("located", *groups, fault.cause, times=bool(found))
         marks.count("catalogued", *groups, times=fault.cause != "unknown")
         marks.count(outcome, *groups, fault.cause)
-        if outcome not in ("causes right", "rightly unknown"):
+        if outcome not in ("causes right", "proven as code", "rightly unknown"):
             planted = f"{fault.cause} ({fault.form}) at layer {fault.key}, size {fault.size:.0f}"
             error(f"{outcome}: {planted}; got {_listed(found)}")
 
@@ -114,11 +114,12 @@ def _answers(pair: Pair, report: dict[str, Any]) -> dict[Fault | None, list[dict
 def _outcome(fault: Fault, found: list[dict[str, Any]]) -> str:
     if not found:
         return "missed"
-    claimed = {finding["cause"] for finding in found if finding["confirmed"]} - {"unknown"}
+    claimed = {finding["cause"] for finding in found if finding["confirmed"]} - {"unknown", "code"}
     if claimed - {fault.cause}:
         return "causes wrong"
     if fault.cause == "unknown":
-        return "rightly unknown"
+        is_proven = any(finding["confirmed"] for finding in found)
+        return "proven as code" if is_proven else "rightly unknown"
     return "causes right" if claimed else "unexplained"
 
 

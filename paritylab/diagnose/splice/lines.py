@@ -68,6 +68,7 @@ def lines_of(stretch: Stretch, other: Stretch, own: Sequence[Call]) -> tuple[Cod
         is_layer = call.op.kind in LEARNED or call.layer == call.parent
         lines += [*[call.source] * is_layer, *_prepared(program.trace, call)]
         lines += _definitions(program.trace, line_of(call))
+        lines += _continuations(line_of(call))
     callers = (call.callers[0] for call in own or stretch.working if call.callers)
     return code_lines([*lines, *moves, *callers])
 
@@ -145,8 +146,7 @@ def _definitions(trace: Trace, source: Source | None) -> list[Source]:
     if not source:
         return []
     file, line = source
-    statements = _statements("".join(linecache.getlines(file)))
-    around = [node for node in statements if node.lineno <= line <= (node.end_lineno or 0)]
+    around = _around(source)
     starts = {
         kind: max((node.lineno for node in around if isinstance(node, kind)), default=0)
         for kind in (ast.FunctionDef, ast.ClassDef)
@@ -166,3 +166,19 @@ def _definitions(trace: Trace, source: Source | None) -> list[Source]:
         if lines and busy.isdisjoint(Source(file, each) for each in lines):
             found.append(Source(file, lines[0]))
     return found
+
+
+def _continuations(source: Source | None) -> list[Source]:
+    """The further lines of a statement that has several, apart from closing brackets."""
+    if not source:
+        return []
+    around = _around(source)[-1:]
+    parts = (part for node in around if not hasattr(node, "body") for part in ast.walk(node))
+    lines = {part.lineno for part in parts if isinstance(part, ast.expr)} - {source.line}
+    return [Source(source.file, line) for line in sorted(lines, key=lambda n: (n < source.line, n))]
+
+
+def _around(source: Source) -> list[ast.stmt]:
+    """The statements that hold a line, the innermost last."""
+    statements = _statements("".join(linecache.getlines(source.file)))
+    return [node for node in statements if node.lineno <= source.line <= (node.end_lineno or 0)]

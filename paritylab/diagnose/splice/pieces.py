@@ -60,7 +60,7 @@ class Piece:
 
 
 def pieces(cut: Cut) -> list[Piece]:
-    """Splices belong to one mistake if they share a call or lie on the same lines."""
+    """Splices belong to one mistake if they lie on the same lines."""
     groups: list[tuple[list[str], set[object]]] = []
     for key in sorted(cut.splices, key=cut.ours.keys.index):
         keys, marks = [key], _marks(_piece(cut, [key]))
@@ -74,7 +74,8 @@ def pieces(cut: Cut) -> list[Piece]:
 def _marks(piece: Piece) -> set[object]:
     sides = enumerate((piece.ours, piece.theirs))
     calls = [(side, call) for side, stretch in sides for call in stretch.calls]
-    calls = calls or [(0, call) for call in piece.ours.readers]
+    if not (piece.ours.working and piece.theirs.working):  # a step may only have changed places
+        calls += [(2, call) for call in piece.ours.readers]
     return {(side, line_of(call) or call.name) for side, call in calls}
 
 

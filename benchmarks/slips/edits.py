@@ -1,6 +1,7 @@
 """The one-token changes that can be made to a file's source. None is taken from paritylab's causes."""
 
 import ast
+import itertools
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 
@@ -97,7 +98,7 @@ def _changes_to_call(call: ast.Call, text: Text) -> Iterator[Change]:
 
 
 def _exchanges(nodes: list[ast.expr], text: Text) -> Iterator[Change]:
-    for first, second in zip(nodes, nodes[1:]):
+    for first, second in itertools.pairwise(nodes):
         both = ast.Tuple()
         both.lineno, both.col_offset = first.lineno, first.col_offset
         both.end_lineno, both.end_col_offset = second.end_lineno, second.end_col_offset

@@ -161,6 +161,8 @@ def finding(case: Case, found: Difference) -> Finding:
     layers = [call.layer for call in calls]
     if wording.cause in OF_MODULES:
         layers = list(map(_module, found.sides, calls))
+    elif wording.cause == "missing-layer":
+        layers = [next(iter(side.modules), layer) for side, layer in zip(found.sides, layers)]
     place = replace(
         located(case, "unknown"),
         layer=layers[0],

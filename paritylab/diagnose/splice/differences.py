@@ -14,7 +14,7 @@ from paritylab.diagnose.splice.opening import opened
 from paritylab.diagnose.splice.pieces import Piece, Stretch, line_of, pieces
 from paritylab.diagnose.splice.programs import Program
 from paritylab.diagnose.splice.search import Search
-from paritylab.diagnose.splice.words import REARRANGED, Wording, describe
+from paritylab.diagnose.splice.words import REARRANGED, Wording, describe, differing_settings
 from paritylab.graph import Call
 from paritylab.judge.case import Effort
 from paritylab.ops import computable
@@ -54,7 +54,8 @@ class Difference:
     @cached_property
     def code(self) -> Mapping[str, tuple[CodeLine, ...]]:
         (a, b), own = self.sides, self.wording.own
-        return {"a": lines_of(a, b, own[0]), "b": lines_of(b, a, own[1])}
+        settings = differing_settings(own[0][0].op, own[1][0].op) if all(own) else []
+        return {"a": lines_of(a, b, own[0], settings), "b": lines_of(b, a, own[1], settings)}
 
     @cached_property
     def is_short(self) -> bool:

@@ -1,22 +1,26 @@
 """Choose the few lines of a side's source that hold a fault."""
 
-import ast
 import itertools
 import linecache
 from collections.abc import Iterable, Iterator, Sequence
-from functools import lru_cache
 
 from paritylab.core.sources import Source
 from paritylab.diagnose.splice.constants import preparing
 from paritylab.diagnose.splice.opening import unopened
 from paritylab.diagnose.splice.pieces import Stretch, line_of
-from paritylab.diagnose.splice.programs import is_given, rearranges, unported
+from paritylab.diagnose.splice.programs import is_given, rearranges
+from paritylab.diagnose.splice.source import (
+    continuations,
+    definitions,
+    in_one_function,
+    reassignments,
+)
 from paritylab.graph import Call, Trace
 from paritylab.ops.kinds import LEARNED
 from paritylab.report.findings import CodeLine
 
 MOST_LINES = 5
-_WIDEST_SEAM = 12  # lines between two calls, among which a missing step is sought
+_MOST_CALLS = 20  # that are followed before or after a stretch
 
 
 def code_lines(sources: Iterable[Source | None]) -> tuple[CodeLine, ...]:
@@ -40,145 +44,101 @@ def _distinct(calls: Iterable[Call]) -> list[Source]:
     return list(dict.fromkeys(filter(None, map(line_of, calls))))
 
 
+def _stack(trace: Trace, call: Call) -> list[Source]:
+    """The call's line, and those that led to it through helpers and modules. The innermost first."""
+    outer = (
+        line for name in trace.ancestry(call) for line in getattr(trace.scopes[name], "lines", ())
+    )
+    return list(dict.fromkeys(filter(None, (line_of(call), *call.callers, *outer))))
+
+
 def needed_lines(stretch: Stretch, other: Stretch) -> list[Source]:
     """The lines that the fault may be on.
 
-    How a table is made cannot be at fault if the other side has no table there at all.
+    Neither how a table is made nor what a helper or a module does inside can be at fault, if the
+    other side has nothing of the kind there.
     """
     is_used_only = not other.table_calls and len(stretch.table_calls) < len(stretch.working)
     tables = {call.name for call in stretch.table_calls if is_used_only}
-    return _distinct(call for call in stretch.working if call.name not in tables)
+    calls = [call for call in stretch.working if call.name not in tables]
+    lines = _distinct(calls)
+    if other.working or len(lines) <= MOST_LINES:
+        return lines
+    stacks = [stack[::-1] for call in calls if (stack := _stack(stretch.program.trace, call))]
+    for depth in range(1, max(map(len, stacks))):
+        outer = list(dict.fromkeys(stack[:depth][-1] for stack in stacks))
+        if len(outer) > MOST_LINES:
+            break
+        lines = outer
+    return lines
 
 
-def lines_of(stretch: Stretch, other: Stretch, own: Sequence[Call]) -> tuple[CodeLine, ...]:
+def lines_of(
+    stretch: Stretch, other: Stretch, own: Sequence[Call], settings: Sequence[str]
+) -> tuple[CodeLine, ...]:
     """The stretch's lines and then, as far as there is room, those that may have led to the fault.
 
-    `own` are its calls that the `other` has no like of.
+    `own` are its calls that the `other` has no like of, and `settings` those of theirs that differ.
     """
-    program = stretch.program
+    program, trace = stretch.program, stretch.program.trace
     lines: list[Source | None] = [*needed_lines(stretch, other), *_distinct(own)]
     moves = _distinct(call for call in reversed(stretch.calls) if not is_given(call))
+    if stretch.strays and other.strays:
+        lines += _distinct(_makers(stretch, stretch.strays, steps=2))
     if not stretch.working:
         lines += [*moves, *_seam(stretch)]
     elif not own:  # the same steps on other values, or a step too few
         lines += [*moves, *_distinct(_makers(stretch, stretch.strays or stretch.reads))]
-    if stretch.strays and other.strays:
-        lines += _distinct(_makers(stretch, stretch.strays, steps=2))
-    for call in (unopened(program, call) for call in own):
+    calls = (*trace.calls, *(trace.prepared.calls if trace.prepared else ()))
+    busy = {each for call in calls for each in (call.line, call.source, *call.callers)}
+    stacks = []
+    for call in list({call.line: unopened(program, call) for call in own}.values())[:MOST_LINES]:
         is_layer = call.op.kind in LEARNED or call.layer == call.parent
-        lines += [*[call.source] * is_layer, *_prepared(program.trace, call)]
-        lines += _definitions(program.trace, line_of(call))
-        lines += _continuations(line_of(call))
-    callers = (call.callers[0] for call in own or stretch.working if call.callers)
-    return code_lines([*lines, *moves, *callers])
+        lines += [*[call.source] * is_layer, *_prepared(trace, call)]
+        stacks += filter(None, [_stack(trace, call)])
+    lines += (line for stack in stacks for line in definitions(stack, settings, busy))
+    lines += [*moves, *(line for stack in stacks for line in continuations(stack[0]))]
+    return code_lines([*lines, *(call.callers[0] for call in stretch.working if call.callers)])
 
 
 def _makers(stretch: Stretch, keys: Sequence[str], steps: int = 1) -> list[Call]:
     """The calls that made these values, back to as many calls that compute. The nearest first."""
-    program, found = stretch.program, []
+    found: list[Call] = []
     pending = [(key, steps) for key in keys]
-    while pending and len(found) < 4 * MOST_LINES:
+    while pending and len(found) < _MOST_CALLS:
         key, left = pending.pop(0)
-        call = program.maker(key)
+        call = stretch.program.maker(key)
         if left and call.op.kind != "input":
             found.append(call)
             left = 0 if call.op.kind in LEARNED else left - (not rearranges(call))
-            pending += [(unported(each), left) for each in call.inputs]
+            pending += [(each, left) for each in call.inputs]
+    return found
+
+
+def _readers(stretch: Stretch) -> list[Call]:
+    """The calls that take the stretch's result, up to the first that compute."""
+    consumers = stretch.program.trace.consumers
+    found = list(stretch.readers) or [c for key in stretch.ends for c in consumers.get(key, ())]
+    for call in found:  # it grows
+        if rearranges(call) and len(found) < _MOST_CALLS:
+            found += [each for key in call.outputs for each in consumers.get(key, ())]
     return found
 
 
 def _seam(stretch: Stretch) -> Iterator[Source]:
-    """Where a side that does nothing could have done it: after one call and before the next."""
-    consumers = stretch.program.trace.consumers
-    readers = list(stretch.readers) or [c for key in stretch.ends for c in consumers.get(key, ())]
-    for call in readers:  # it grows, to the first calls that compute
-        if rearranges(call) and len(readers) < 4 * MOST_LINES:
-            readers += [each for key in call.outputs for each in consumers.get(key, ())]
-    before = _makers(stretch, stretch.reads)
-    yield from (*_distinct(before[:1]), *_distinct(readers[:1]))
-    for first, last in itertools.product(_frames(before[:1]), _frames(readers[:1])):
-        if first.file == last.file and 0 <= last.line - first.line <= _WIDEST_SEAM:
-            yield from (*_between(first, last), first, last)
-            break
-    yield from _distinct([*before, *readers])
-
-
-def _frames(calls: Sequence[Call]) -> list[Source]:
-    return [each for call in calls for each in (line_of(call), *call.callers) if each]
-
-
-@lru_cache(maxsize=16)
-def _statements(code: str) -> list[ast.stmt]:
-    try:
-        return [node for node in ast.walk(ast.parse(code)) if isinstance(node, ast.stmt)]
-    except SyntaxError:  # a notebook's cell, or a file that was edited since
-        return []
-
-
-def _assignments(file: str) -> list[tuple[ast.stmt, set[str]]]:
-    """Each assignment in a file, with the names that it sets."""
-    statements = _statements("".join(linecache.getlines(file)))
-    kinds = ast.Assign | ast.AugAssign | ast.AnnAssign
-    return [(node, _names(node, ast.Store)) for node in statements if isinstance(node, kinds)]
-
-
-def _names(node: ast.AST, context: type[ast.expr_context], line: int | None = None) -> set[str]:
-    """Such as `x` and `self.scale`."""
-    parts = (each for each in ast.walk(node) if isinstance(each, ast.Name | ast.Attribute))
-    wanted = (part for part in parts if isinstance(part.ctx, context))
-    return {ast.unparse(part) for part in wanted if line in (None, part.lineno)}
-
-
-def _between(first: Source, last: Source) -> list[Source]:
-    """The assignments between two lines that set a name again. They ran no op, or did not run."""
-    assignments = [
-        (node, names)
-        for node, names in _assignments(first.file)
-        if first.line <= (node.end_lineno or node.lineno) and node.lineno < last.line
-    ]
-    made = {name for node, names in assignments if node.lineno <= first.line for name in names}
-    lines = sorted(node.lineno for node, names in assignments if names & made)
-    return [Source(first.file, line) for line in lines if line > first.line]
-
-
-def _definitions(trace: Trace, source: Source | None) -> list[Source]:
-    """Where the names on a line were last set, if no op ran there: a plain number or setting."""
-    if not source:
-        return []
-    file, line = source
-    around = _around(source)
-    starts = {
-        kind: max((node.lineno for node in around if isinstance(node, kind)), default=0)
-        for kind in (ast.FunctionDef, ast.ClassDef)
-    }
-    calls = (*trace.calls, *(trace.prepared.calls if trace.prepared else ()))
-    busy = {each for call in calls for each in (call.line, call.source, *call.callers)}
-    found = []
-    for name in sorted(_names(around[-1], ast.Load, line)) if around else ():
-        first = starts[ast.ClassDef if name.startswith("self.") else ast.FunctionDef]
-        earlier = [
-            node
-            for node, names in _assignments(file)
-            if name in names and first <= node.lineno < around[-1].lineno
-        ]
-        last = max(earlier, key=lambda node: node.lineno, default=None)
-        lines = range(last.lineno, (last.end_lineno or 0) + 1) if last else ()
-        if lines and busy.isdisjoint(Source(file, each) for each in lines):
-            found.append(Source(file, lines[0]))
-    return found
-
-
-def _continuations(source: Source | None) -> list[Source]:
-    """The further lines of a statement that has several, apart from closing brackets."""
-    if not source:
-        return []
-    around = _around(source)[-1:]
-    parts = (part for node in around if not hasattr(node, "body") for part in ast.walk(node))
-    lines = {part.lineno for part in parts if isinstance(part, ast.expr)} - {source.line}
-    return [Source(source.file, line) for line in sorted(lines, key=lambda n: (n < source.line, n))]
-
-
-def _around(source: Source) -> list[ast.stmt]:
-    """The statements that hold a line, the innermost last."""
-    statements = _statements("".join(linecache.getlines(source.file)))
-    return [node for node in statements if node.lineno <= source.line <= (node.end_lineno or 0)]
+    """Where a side that does nothing could have done it: on the way from one call to the next."""
+    trace = stretch.program.trace
+    makers, readers = _makers(stretch, stretch.reads), _readers(stretch)
+    ways = []
+    for maker, reader in itertools.product(makers[:1], readers[:2]):
+        up, down = _stack(trace, maker), _stack(trace, reader)
+        meetings = (
+            (first, last)
+            for first, last in itertools.product(up, down)
+            if first.line <= last.line and in_one_function(first, last)
+        )
+        for first, last in itertools.islice(meetings, 1):
+            way = [*down[: down.index(last) + 1], *reassignments(first, last)]
+            ways.append([*way, *up[: up.index(first) + 1][::-1]])
+    yield from filter(None, itertools.chain(*itertools.zip_longest(*ways)))
+    yield from _distinct([*readers[:1], *makers, *readers])

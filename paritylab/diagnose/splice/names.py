@@ -10,15 +10,15 @@ from dataclasses import replace
 import numpy as np
 
 from paritylab.core.arrays import Array, is_float
-from paritylab.core.errors import number
+from paritylab.core.errors import listing, number
 from paritylab.diagnose.splice.matching import allowed_by
 from paritylab.diagnose.splice.pieces import Stretch
 from paritylab.diagnose.splice.programs import Program, rearranges, unported
 from paritylab.diagnose.splice.rotary import rotary_difference
 from paritylab.diagnose.splice.uses import entries, following, makes_table, own_value
-from paritylab.diagnose.splice.words import Wording, constant, factor
+from paritylab.diagnose.splice.words import Wording, constant, factor, name_of
 from paritylab.graph import Call, weight_size
-from paritylab.ops.kinds import CONTRACTS
+from paritylab.ops.kinds import CONTRACTS, LINEAR
 
 OF_MODULES = ("position-bias", "rope", "routing", "soft-cap")
 """These are the best names there are, and belong to a module and not to one of its ops."""
@@ -29,12 +29,23 @@ _ROUTER_STEPS = 12
 def named(a: Stretch, b: Stretch, wording: Wording, tolerance: float) -> Wording:
     if rotary := rotary_difference(a, b, tolerance):
         return replace(rotary, own=wording.own)
-    rules = (_soft_cap, _routing, _score_table, _score_scale, _norm_eps)
+    rules = (_missing_module, _soft_cap, _routing, _score_table, _score_scale, _norm_eps)
     return next(filter(None, (rule(a, b, wording) for rule in rules)), wording)
 
 
 def _function(call: Call) -> str:
-    return str(call.op.settings.get("function", call.op.kind))
+    return name_of(call.op)
+
+
+def _missing_module(a: Stretch, b: Stretch, wording: Wording) -> Wording | None:
+    """One side runs whole modules with weights, and the other side nothing."""
+    modules = [stretch.modules if not other.working else () for stretch, other in ((a, b), (b, a))]
+    has_weights = any(call.op.kind in LINEAR for call in (*a.working, *b.working))
+    if not (any(modules) and has_weights):
+        return None
+    values = [listing(f"'{name}'" for name in names) or "none" for names in modules]
+    first, second = (f"runs {v} here" if v != "none" else "has no such layer" for v in values)
+    return Wording.of("missing-layer", (values[0], values[1]), first, second, own=wording.own)
 
 
 def _cap(stretch: Stretch) -> tuple[float | None, float]:

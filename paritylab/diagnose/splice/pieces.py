@@ -38,6 +38,20 @@ class Stretch:
         activations = self.program.activations
         return tuple(call for call in self.working if activations.isdisjoint(call.outputs))
 
+    @cached_property
+    def modules(self) -> tuple[str, ...]:
+        """The outermost modules that lie in it from their input to their output."""
+        trace = self.program.trace
+        made = {key for call in self.calls for key in call.outputs}
+        known = made | {*self.reads}
+
+        def is_inside(name: str) -> bool:
+            scope = trace.scopes[name]
+            return bool(made & {*scope.outputs} and known & {*scope.inputs[:1]})
+
+        around = (filter(is_inside, trace.ancestry(call)[::-1]) for call in self.working)
+        return tuple(dict.fromkeys(filter(None, (next(each, None) for each in around))))
+
 
 @dataclass(frozen=True)
 class Piece:

@@ -21,7 +21,9 @@ _NEAR, _FAR = 3, 40  # calls that compute, counted back from a value: the two ro
 _MOST_TRIES = 48  # in a round, of one splice and again of several
 _MOST_PARTNERS = 10  # for each of our values, the nearest in their graph
 _VIEWS = 3  # of each partner
-_STEP = 0.1  # how much less likely a try is for each call further back, as an error
+# A try is the less likely the more its two values differ. These count as so much more error.
+_STEP = 0.1  # each call further back
+_OTHER_ROOTS, _OTHER_OP = 0.6, 0.3
 
 Splices = Mapping[str, Reading]  # by our key
 
@@ -48,6 +50,10 @@ class Search:
         self.agreeing = [pair for pair in self.matcher.pairs if pair != (ours.end, theirs.end)]
         self.ours = ours.with_ports({key for key, _ in self.agreeing} - {ours.end})
         self._their_agreeing = {partner for _, partner in self.agreeing}
+        # Values that agree go by the first of their partners.
+        firsts = dict(reversed(self.agreeing))
+        self._our_roots = _roots(self.ours, firsts)
+        self._their_roots = _roots(theirs, {p: firsts[k] for k, p in reversed(self.agreeing)})
         self._order = {key: index for index, key in enumerate(self.ours.keys)}
 
     def run(self, error_at_end: Callable[[Array | None], float]) -> Cut:
@@ -142,19 +148,29 @@ class Search:
     ) -> Iterator[tuple[float, Reading]]:
         """Their values that may stand where ours does, and how unlikely each is."""
         is_activation, found = key in self.ours.activations, 0
-        for partner in sorted(theirs, key=lambda each: abs(theirs[each] - depth)):
-            # A ReLU turns their result into their result, which says nothing about its input.
-            if (depth and not theirs[partner]) or self.effort.spent >= 0:
-                continue
-            if is_activation and partner not in self.theirs.activations:
-                continue
+        # A ReLU turns their result into their result, which says nothing about its input.
+        unlikeness = {
+            partner: self._unlikeness(key, partner) + _STEP * min(abs(far - depth), _NEAR)
+            for partner, far in theirs.items()
+            if (far or not depth) and (partner in self.theirs.activations or not is_activation)
+        }
+        for partner in sorted(unlikeness, key=unlikeness.__getitem__):
+            if found == _MOST_PARTNERS or self.effort.spent >= 0:
+                return
             readings = self.matcher.readings(key, partner)
             differing = [r for r in readings if r.error > self.matcher.tolerance][:_VIEWS]
+            found += bool(differing)
             for place, reading in enumerate(differing):
-                far = min(depth + abs(theirs[partner] - depth), 2 * _NEAR) + place
-                yield min(reading.error, 1.2) + _STEP * far, reading
-            if (found := found + bool(differing)) == _MOST_PARTNERS:
-                return
+                far = min(depth, _NEAR) + place
+                yield min(reading.error, 1.2) + unlikeness[partner] + _STEP * far, reading
+
+    def _unlikeness(self, key: str, partner: str) -> float:
+        """By the graph: partners come from the same agreeing values, and often by the same op."""
+        ours, theirs = self._our_roots.get(key, set()), self._their_roots.get(partner, set())
+        apart = len(ours ^ theirs) / (len(ours | theirs) or 1)
+        ops = (side.maker(k).op for side, k in ((self.ours, key), (self.theirs, partner)))
+        is_same_op = len({(op.kind, op.settings.get("function")) for op in ops}) == 1
+        return _OTHER_ROOTS * apart + _OTHER_OP * (not is_same_op)
 
     def _together(
         self, call: Call, ranked: Sequence[tuple[float, Splices]]
@@ -181,3 +197,12 @@ def _depths(calls: Step, end: str, most: int) -> dict[str, int]:
         if reached and (depth := min(reached) + (not rearranges(call))) <= most:
             depths.update({key: min(depth, depths.get(key, depth)) for key in call.inputs})
     return depths
+
+
+def _roots(program: Program, agreeing: Mapping[str, str]) -> dict[str, set[str]]:
+    """For each value, the last values that agree from which it was computed."""
+    roots = {key: {name} for key, name in agreeing.items()}
+    for call in program.calls:
+        found = set[str]().union(*(roots.get(key, ()) for key in call.inputs))
+        roots.update({key: found for key in call.outputs if key not in agreeing})
+    return roots

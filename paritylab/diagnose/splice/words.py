@@ -98,7 +98,12 @@ def _settings(op: Op, names: Sequence[str]) -> str:
     return ", ".join(_subscript(v) if n == "index" and v else f"{n}={_shown(v)}" for n, v in given)
 
 
-def _name(op: Op) -> str:
+def differing_settings(one: Op, other: Op) -> list[str]:
+    names = sorted((one.settings.keys() | other.settings.keys()) - _UNSAID)
+    return [name for name in names if _settings(one, [name]) != _settings(other, [name])]
+
+
+def name_of(op: Op) -> str:
     return str(op.settings.get("type" if op.kind == "opaque" else "function", op.kind))
 
 
@@ -111,9 +116,9 @@ def clause(op: Op) -> str:
         return form.format("a table" if value is None else _shown(value))
     details = _settings(op, [n for n, v in settings.items() if n not in _UNSAID and v is not None])
     details = ", ".join(filter(None, ["" if value is None else f"with {_shown(value)}", details]))
-    verb = _VERBS.get(op.kind, f"applies {_name(op)}")
+    verb = _VERBS.get(op.kind, f"applies {name_of(op)}")
     if op.kind in ("reduce", "statistic", "cumulative"):
-        verb = f"takes the {'running ' * (op.kind == 'cumulative')}{_name(op)}"
+        verb = f"takes the {'running ' * (op.kind == 'cumulative')}{name_of(op)}"
     return f"{verb} ({details})" if details else verb
 
 
@@ -139,11 +144,11 @@ def _essence(op: Op) -> Hashable:
     if (scale := factor(op)) is not None:
         return "mul", f"{scale:.6g}"
     value = constant(op)
-    if (_name(op), value) in (("square", None), ("pow", 2)):
+    if (name_of(op), value) in (("square", None), ("pow", 2)):
         return "square"
-    ordered = _name(op) in ("sub", "div", "pow") and bool(op.settings.get("reverse"))
+    ordered = name_of(op) in ("sub", "div", "pow") and bool(op.settings.get("reverse"))
     rest = _settings(op, sorted(op.settings.keys() - _OF_LAYOUT - _UNSAID))
-    return op.kind, _name(op), value and f"{value:.6g}", ordered, rest
+    return op.kind, name_of(op), value and f"{value:.6g}", ordered, rest
 
 
 def _own(a: Step, b: Step, essence: Callable[[Op], Hashable]) -> tuple[Step, Step]:
@@ -171,14 +176,13 @@ def _of_steps(first: Stretch, second: Stretch, own: tuple[Step, Step]) -> Wordin
     values: tuple[Any, Any] = a, b
     x, y = only_a[0].op, only_b[0].op
     is_one_op = all(len({clause(call.op) for call in calls}) == 1 for calls in own)
-    if is_one_op and (x.kind, _name(x)) == (y.kind, _name(y)):
-        names = sorted((x.settings.keys() | y.settings.keys()) - _UNSAID)
-        names = [name for name in names if _settings(x, [name]) != _settings(y, [name])]
+    if is_one_op and (x.kind, name_of(x)) == (y.kind, name_of(y)):
+        names = differing_settings(x, y)
         if constant(x) != constant(y):
             values = constant(x), constant(y)
         elif names and x.kind != "arithmetic":
             values = _settings(x, names), _settings(y, names)
-            a, b = (f"applies {_name(x)} with {value}" for value in values)
+            a, b = (f"applies {name_of(x)} with {value}" for value in values)
     return Wording.of("code", values, a, b, own=own)
 
 

@@ -1,0 +1,118 @@
+"""Read the Python around a line, for what the recording cannot show: code that ran no op."""
+
+import ast
+import linecache
+from collections.abc import Collection, Container, Iterator, Sequence
+from functools import lru_cache
+
+from paritylab.core.sources import Source
+
+_ASSIGNMENTS = ast.Assign | ast.AugAssign | ast.AnnAssign
+_MOST_FOLLOWED = 12  # expressions
+
+
+@lru_cache(maxsize=16)
+def _parsed(code: str) -> list[ast.stmt]:
+    try:
+        return [node for node in ast.walk(ast.parse(code)) if isinstance(node, ast.stmt)]
+    except SyntaxError:  # a notebook's cell, or a file that was edited since
+        return []
+
+
+def _statements(file: str) -> list[ast.stmt]:
+    return _parsed("".join(linecache.getlines(file)))
+
+
+def _lines(node: ast.stmt) -> range:
+    return range(node.lineno, (node.end_lineno or node.lineno) + 1)
+
+
+def _around(source: Source) -> list[ast.stmt]:
+    """The statements that hold a line, the innermost last."""
+    return [node for node in _statements(source.file) if source.line in _lines(node)]
+
+
+def _innermost(source: Source, kind: type[ast.stmt]) -> ast.stmt | None:
+    return next((node for node in reversed(_around(source)) if isinstance(node, kind)), None)
+
+
+def _names(node: ast.AST, context: type[ast.expr_context]) -> list[str]:
+    """Such as `x` and `self.scale`, but no function that is called."""
+    called = {id(each.func) for each in ast.walk(node) if isinstance(each, ast.Call)}
+    parts = (each for each in ast.walk(node) if isinstance(each, ast.Name | ast.Attribute))
+    return [ast.unparse(p) for p in parts if isinstance(p.ctx, context) and id(p) not in called]
+
+
+def in_one_function(first: Source, last: Source) -> bool:
+    functions = (_innermost(each, ast.FunctionDef) for each in (first, last))
+    return first.file == last.file and next(functions) is next(functions)
+
+
+def reassignments(first: Source, last: Source) -> list[Source]:
+    """The lines between two others that set anew a name which the first sets or the last reads."""
+    ends = [node for each in (first, last) for node in _around(each)[-1:]]
+    if len(ends) < 2:
+        return []
+    names = {*_names(ends[0], ast.Store)} or {*_names(ends[1], ast.Load)}
+    between = (n for n in _statements(first.file) if ends[0].lineno < n.lineno < ends[1].lineno)
+    found = (n for n in between if isinstance(n, _ASSIGNMENTS) and names & {*_names(n, ast.Store)})
+    return sorted(Source(first.file, node.lineno) for node in found)
+
+
+def continuations(source: Source) -> list[Source]:
+    """The further lines of a statement that has several, where they hold more than a name."""
+    simple = (node for node in _around(source)[-1:] if not hasattr(node, "body"))
+    parts = (part for node in simple for part in ast.walk(node) if isinstance(part, ast.expr))
+    lines = {part.lineno for part in parts if not isinstance(part, ast.Name)} - {source.line}
+    return [Source(source.file, line) for line in sorted(lines, key=lambda n: (n < source.line, n))]
+
+
+def definitions(
+    stack: Sequence[Source], keywords: Collection[str], busy: Container[Source]
+) -> Iterator[Source]:
+    """Where the plain numbers and settings on the stack's first line were worked out.
+
+    Only the arguments with these `keywords` are followed, if the line has any. `busy` lines ran an
+    op, so they made a tensor. A parameter is followed to its caller, the next line of the stack.
+    """
+    simple = [node for node in _around(stack[0])[-1:] if not hasattr(node, "body")]
+    named = (each for node in simple for each in ast.walk(node) if isinstance(each, ast.keyword))
+    chosen = [each.value for each in named if any(word in (each.arg or "") for word in keywords)]
+    pending: list[tuple[ast.AST, Source, int]] = [(node, stack[0], 0) for node in chosen or simple]
+    for node, (file, line), depth in pending:  # it grows
+        for name in dict.fromkeys(_names(node, ast.Load)) if len(pending) < _MOST_FOLLOWED else ():
+            if last := _last_assignment(name, Source(file, line)):
+                is_size = ast.unparse(last).endswith(".shape")
+                if not is_size and all(Source(file, n) not in busy for n in _lines(last)):
+                    yield Source(file, last.lineno)
+                    pending.append((last, Source(file, last.lineno), depth))
+            elif depth + 1 < len(stack) and (given := _argument(name, *stack[depth : depth + 2])):
+                caller = Source(stack[depth + 1].file, given.lineno)
+                yield from [caller] * (not isinstance(given, ast.Name | ast.Attribute))
+                pending.append((given, caller, depth + 1))
+
+
+def _last_assignment(name: str, source: Source) -> ast.stmt | None:
+    owner = _innermost(source, ast.ClassDef if name.startswith("self.") else ast.FunctionDef)
+    start = _around(source)[-1].lineno
+    earlier = (
+        node
+        for node in (ast.walk(owner) if owner else ())
+        if isinstance(node, _ASSIGNMENTS)
+        and node.lineno < start
+        and name in _names(node, ast.Store)
+    )
+    return max(earlier, key=lambda node: node.lineno, default=None)
+
+
+def _argument(name: str, callee: Source, caller: Source) -> ast.expr | None:
+    """What the caller passes for a parameter of the function around `callee`."""
+    function = _innermost(callee, ast.FunctionDef)
+    if not isinstance(function, ast.FunctionDef):
+        return None
+    parameters = [each.arg for each in function.args.args if each.arg != "self"]
+    for node in (part for each in _around(caller)[-1:] for part in ast.walk(each)):
+        if isinstance(node, ast.Call) and ast.unparse(node.func).endswith(function.name):
+            given = dict(zip(parameters, node.args)) | {k.arg or "": k.value for k in node.keywords}
+            return given.get(name)
+    return None

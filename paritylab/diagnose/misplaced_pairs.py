@@ -2,7 +2,8 @@
 
 A layer is paired together with the factors and offsets after it, or with one of several branches
 that the other side has merged. In a correct port the next pair shows that this did no harm. With a
-fault before that pair, both would differ, for two causes that undo each other.
+fault before that pair, both would differ, for two causes that undo each other. A guess inside a
+formula that differs, and leaves the next pair differing too, is dropped: the splice needs no guess.
 """
 
 from collections.abc import Iterator, Mapping
@@ -18,10 +19,13 @@ from paritylab.graph import Value
 from paritylab.isolate.links import Isolation, Link
 from paritylab.isolate.passes import run_plan
 from paritylab.judge.case import Case
-from paritylab.replay.steps import Step, downstream, working
+from paritylab.ops.kinds import GENERIC, LEARNED
+from paritylab.replay.steps import Step, downstream, fold_padding, working
 from paritylab.sides.hosts import Host
 
+_MOST_RERUNS = 3
 _MOST_VIEWS = 6
+_OF_FORMULAS = {"arithmetic", "attention", "concat", "matmul"} | GENERIC - {"opaque"}
 _LONGEST_STEP = 64
 _SLACK = 4  # budgets, since the two values are a few steps from where the pair's was made for
 
@@ -30,19 +34,45 @@ def with_pairs_moved(host: Host, isolation: Isolation) -> Isolation:
     plan = isolation.plan
     if plan.only is not None or isolation.untrusted or not (plan.ours.wired and plan.theirs.wired):
         return isolation
+    for _ in range(_MOST_RERUNS):
+        if not (moves := _moves(isolation)):
+            break
+        targets = {key: each for key, each in isolation.plan.targets.items() if key not in moves}
+        for old, pair in moves.items():
+            targets |= {pair[0]: Target(pair[1], isolation.links[old].how)} if pair else {}
+        moved = run_plan(host, replace(isolation.plan, targets=targets))
+        if moved.failure and not isolation.failure:
+            break  # our own value does not fit theirs on another path
+        isolation = moved
+    return isolation
+
+
+def _moves(isolation: Isolation) -> dict[str, tuple[str, str] | None]:
+    """For each misplaced pair, the true one, or None if it is better to have no pair there."""
     suspects = {link.key: link for link in isolation.suspects if link.isolated and not link.rule}
-    moves: dict[str, tuple[str, str]] = {}
+    moves: dict[str, tuple[str, str] | None] = {}
     for later in suspects.values():
         read = {key for call in isolation.our_step(later) for key in call.inputs}
         for link in (suspects[key] for key in sorted(read & suspects.keys() - moves.keys())):
             if link.how != "map" and (pair := next(_true_pairs(isolation, link, later), None)):
                 moves[link.key] = pair
-    if not moves:
-        return isolation
-    targets = {key: target for key, target in plan.targets.items() if key not in moves}
-    for old, (key, partner) in moves.items():
-        targets[key] = Target(partner, isolation.links[old].how)
-    return run_plan(host, replace(plan, targets=targets))
+            elif link.tentative and _lies_inside_code(isolation, link):
+                moves[link.key] = None
+    return moves
+
+
+def _lies_inside_code(isolation: Isolation, link: Link) -> bool:
+    """Whether nothing but position pairs the two: they are not like layers, nor what layers read."""
+    plan = isolation.plan
+    sides = (plan.ours, link.key), (plan.theirs, link.partner)
+    readers = [[call.op.kind in LEARNED for call in trace.consumers[key]] for trace, key in sides]
+    if all(map(any, readers)) or any(trace.producer[key].guessed for trace, key in sides):
+        return False
+    ours, theirs = (
+        [call.op.kind for call in working(fold_padding(step))]
+        for step in (isolation.our_step(link), isolation.their_step(link))
+    )
+    return not {*ours, *theirs}.isdisjoint(_OF_FORMULAS)
 
 
 def _true_pairs(isolation: Isolation, link: Link, later: Link) -> Iterator[tuple[str, str]]:

@@ -19,7 +19,9 @@ from paritylab.diagnose.attention.forms import Form, Projections
 from paritylab.diagnose.attention.search import Observation, identify, nearest, reconciled
 from paritylab.diagnose.attention.sites import Layout, Site, find_sites, last_mixing
 from paritylab.diagnose.attention.words import describe
+from paritylab.diagnose.naming import fix_in_b
 from paritylab.diagnose.splice.names import OF_MODULES
+from paritylab.diagnose.splice.rotary import rotations
 from paritylab.graph import Call, Trace
 from paritylab.isolate.links import Isolation, Link, oriented
 from paritylab.ops import computable
@@ -226,16 +228,18 @@ def _worded(isolation: Isolation, site: Site, solved: _Solved, link: Link) -> Fi
         names = _module(plan.ours, ours), _module(plan.theirs, theirs)
     source = oriented(plan, ours, theirs)[1].source
     blank = partial(Finding, *oriented(plan, *names), source=source, error=link.gap.error)
+    a, b = oriented(plan, solved.ours, solved.theirs)
+    base_fix = fix_in_b(plan, "rope", *rotations(a.base, b.base)) if a.base != b.base else None
     findings = [
         blank(
             cause,
             cause != "unknown",
             *values,
-            fix=f"Change B so that it {clauses[0]}.",
+            fix=(values == (a.base, b.base) and base_fix) or f"Change B so that it {clauses[0]}.",
             explanation="A {}. B {}.".format(*clauses),
             proof=solved.error,
         )
-        for cause, values, clauses in describe(*oriented(plan, solved.ours, solved.theirs))
+        for cause, values, clauses in describe(a, b)
     ]
     return replace(findings[0], further=tuple(findings[1:])) if findings else None
 

@@ -11,7 +11,7 @@ import numpy as np
 from paritylab.core.arrays import Array
 from paritylab.core.errors import RunError
 from paritylab.core.gaps import measure
-from paritylab.diagnose.naming import located
+from paritylab.diagnose.naming import fix_in_b, located
 from paritylab.diagnose.splice.differences import MOST_EFFORT, Difference, splice
 from paritylab.diagnose.splice.matching import Reading, Tolerance, difference
 from paritylab.diagnose.splice.names import OF_MODULES
@@ -172,6 +172,8 @@ def finding(case: Case, found: Difference) -> Finding:
     )
     if not found.is_proven:
         return place
+    ops = wording.ops if wording.cause in ("code", "rope") else None
+    own_fix = fix_in_b(case.isolation.plan, wording.cause, *ops) if ops else None
     return replace(
         place,
         cause=wording.cause,
@@ -179,6 +181,6 @@ def finding(case: Case, found: Difference) -> Finding:
         a=wording.values[0],
         b=wording.values[1],
         explanation=wording.explanation,
-        fix=wording.fix,
+        fix=own_fix or wording.fix,
         proof=found.piece.left,
     )

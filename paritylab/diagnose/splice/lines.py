@@ -46,10 +46,9 @@ def _distinct(calls: Iterable[Call]) -> list[Source]:
 
 def _stack(trace: Trace, call: Call) -> list[Source]:
     """The call's line, and those that led to it through helpers and modules. The innermost first."""
-    outer = (
-        line for name in trace.ancestry(call) for line in getattr(trace.scopes[name], "lines", ())
-    )
-    return list(dict.fromkeys(filter(None, (line_of(call), *call.callers, *outer))))
+    outer = (line for name in trace.ancestry(call) for line in trace.scopes[name].lines)
+    lines = dict.fromkeys(filter(None, (line_of(call), *call.callers, *outer)))
+    return [line for line in lines if not _only_forwards(line)]
 
 
 def needed_lines(stretch: Stretch, other: Stretch) -> list[Source]:
@@ -61,16 +60,26 @@ def needed_lines(stretch: Stretch, other: Stretch) -> list[Source]:
     is_used_only = not other.table_calls and len(stretch.table_calls) < len(stretch.working)
     tables = {call.name for call in stretch.table_calls if is_used_only}
     calls = [call for call in stretch.working if call.name not in tables]
-    lines = _distinct(calls)
-    if other.working or len(lines) <= MOST_LINES:
+    if other.working:
+        return _distinct(calls)
+    trace = stretch.program.trace
+
+    def line(call: Call) -> Source | None:
+        modules = (trace.scopes[name] for name in trace.ancestry(call) if name in stretch.modules)
+        callers = (each for scope in modules for each in scope.lines if not _only_forwards(each))
+        return next(callers, line_of(call))
+
+    lines = list(dict.fromkeys(filter(None, map(line, calls))))
+    if len(lines) <= MOST_LINES:
         return lines
-    stacks = [stack[::-1] for call in calls if (stack := _stack(stretch.program.trace, call))]
-    for depth in range(1, max(map(len, stacks))):
-        outer = list(dict.fromkeys(stack[:depth][-1] for stack in stacks))
-        if len(outer) > MOST_LINES:
-            break
-        lines = outer
-    return lines
+    first, *rest = (_stack(trace, call) for call in calls)
+    shared = [each for each in first if all(each in stack for stack in rest)]
+    return shared[:1] or lines
+
+
+def _only_forwards(source: Source) -> bool:
+    """As a decorator's line does."""
+    return "(*args" in linecache.getline(*source)
 
 
 def lines_of(
@@ -81,7 +90,10 @@ def lines_of(
     `own` are its calls that the `other` has no like of, and `settings` those of theirs that differ.
     """
     program, trace = stretch.program, stretch.program.trace
-    lines: list[Source | None] = [*needed_lines(stretch, other), *_distinct(own)]
+    lines: list[Source | None] = [*needed_lines(stretch, other)]
+    if stretch.modules and not other.working:
+        return code_lines([*lines, *(trace.scopes[name].source for name in stretch.modules)])
+    lines += _distinct(own)
     moves = _distinct(call for call in reversed(stretch.calls) if not is_given(call))
     if stretch.strays and other.strays:
         lines += _distinct(_makers(stretch, stretch.strays, steps=2))

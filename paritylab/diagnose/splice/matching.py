@@ -17,7 +17,7 @@ from paritylab.judge.case import Effort
 from paritylab.replay.steps import downstream
 
 _MOST_VIEWS = 24
-_LARGEST_SHUFFLE = 1 << 14  # elements; among more, rounding exchanges near neighbours
+_SMALL = 1 << 14  # elements; larger activations are not searched for shuffles or repeats
 _MOST_SHUFFLES = 4
 _LONG_SUM = 1e-4  # how far float32 may be off in a moment
 _COMPARING = 4e4  # effort
@@ -68,6 +68,21 @@ def unbroadcast(array: Array) -> Array:
     return array
 
 
+def _core(array: Array) -> tuple[Array, Array | None]:
+    """Without what is only repeated, and which of its last axis's entries each feature then takes.
+
+    Rotary tables are often doubled, to be as wide as a head.
+    """
+    array = unbroadcast(array)
+    width = array.shape[-1] if array.ndim else 1
+    features = np.arange(width)
+    for spread in (features % (width // 2), features // 2) if width % 2 == 0 else ():
+        half = array[..., np.unique(spread, return_index=True)[1]]
+        if np.array_equal(half[..., spread], array):
+            return half, spread
+    return array, None
+
+
 def allowed_by(array: Array) -> Array | None:
     """Where a mask lets scores through: true, or a zero among fill values. None for no mask."""
     if array.dtype == bool:
@@ -100,9 +115,13 @@ class Reading:
     error: float  # on a sample
     view: View | None = None  # if nothing else is needed to lay it out
     shuffled_as: tuple[str, str] | None = None  # the pair whose order of elements it takes
+    spread: Array | None = None  # see `_core`
 
     def onto(self, ours: Array) -> Array:
-        array = np.broadcast_to(self.turned.reshape(self.shape), ours.shape)
+        array = self.turned.reshape(self.shape)
+        array = np.broadcast_to(
+            array if self.spread is None else array[..., self.spread], ours.shape
+        )
         return array.astype(ours.dtype) if ours.dtype.kind in "iub" else array
 
 
@@ -111,8 +130,8 @@ class Matcher:
         self.ours, self.theirs, self.tolerance, self.effort = ours, theirs, tolerance, effort
         self.pairs: list[tuple[str, str]] = []  # the values that agree
         self._shuffles: dict[tuple[str, str], Array] = {}
-        self._our_core = cache(lambda key: unbroadcast(ours.value(key)))
-        self._their_core = cache(lambda key: unbroadcast(theirs.value(key)))
+        self._our_core = cache(lambda key: _core(ours.value(key)))
+        self._their_core = cache(lambda key: _core(theirs.value(key))[0])
         self._readings: dict[tuple[str, str], list[Reading]] = {}
         self._match()
 
@@ -154,7 +173,7 @@ class Matcher:
     def _learn_shuffle(self, key: str, partner: str) -> None:
         """The same elements in an order that no layout gives, as two top-k functions leave them."""
         ours, theirs = self.ours.value(key).ravel(), self.theirs.value(partner).ravel()
-        is_small = 1 < ours.size == theirs.size <= _LARGEST_SHUFFLE
+        is_small = 1 < ours.size == theirs.size <= _SMALL
         if not is_small or len(self._shuffles) == _MOST_SHUFFLES or ours.dtype.kind in "iubc":
             return
         order = np.empty(ours.size, np.intp)
@@ -174,19 +193,21 @@ class Matcher:
         ours, whole = self.ours.value(key), self.theirs.value(partner)
         if (ours.dtype.kind == "c") != (whole.dtype.kind == "c") or not ours.size:
             return
-        options = [(ours, whole)]
+        target, source, spread = ours, whole, None
         if ours.size != whole.size:
-            cores = self._our_core(key), self._their_core(partner)
-            options = [(ours, cores[1]), (cores[0], whole), cores]
-        target, source = next(((x, y) for x, y in options if x.size == y.size), (ours, whole))
-        if target.size != source.size:
-            return
+            if key in self.ours.activations and min(ours.size, whole.size) > _SMALL:
+                return
+            (core, doubled), other = self._our_core(key), self._their_core(partner)
+            options = [(ours, other, None), (core, whole, doubled), (core, other, doubled)]
+            if not (fitting := [each for each in options if each[0].size == each[1].size]):
+                return
+            target, source, spread = fitting[0]
         part = sample(target)
 
         def reading(turned: Array, view: View | None, pair: tuple[str, str] | None) -> Reading:
             self.effort.spent += _COMPARING + 20 * part.size
             error = difference(part, sample(turned))
-            return Reading(partner, turned, target.shape, error, view, pair)
+            return Reading(partner, turned, target.shape, error, view, pair, spread)
 
         for form in _forms(source, ours):
             is_plain = form is whole and target is ours

@@ -13,7 +13,7 @@ from paritylab.diagnose.splice.pieces import Stretch
 from paritylab.diagnose.splice.programs import Program
 from paritylab.diagnose.splice.uses import entries, following, makes_table, own_value
 from paritylab.diagnose.splice.words import Wording
-from paritylab.graph import Call
+from paritylab.graph import Call, Op
 from paritylab.ops.roles import in_order
 
 _TURNS = ("cos", "polar")
@@ -123,4 +123,12 @@ def rotary_difference(a: Stretch, b: Stretch, tolerance: float) -> Wording | Non
             values.append(value)
         gained = not math.isclose(gain, 1, rel_tol=tolerance)
         clauses.append(clause + f", and multiplies the cosines and sines by {gain:.4g}" * gained)
-    return Wording.of("rope", (values[0], values[1]), *clauses) if len({*clauses}) > 1 else None
+    if clauses[0] == clauses[1]:
+        return None
+    ops = rotations(*values) if values == bases else None
+    return Wording.of("rope", (values[0], values[1]), clauses[0], clauses[1], ops=ops)
+
+
+def rotations(base_a: float, base_b: float) -> tuple[Op, Op]:
+    """What an adapter needs, to say in its own words how to change the base."""
+    return Op("rope", {"base": base_a}), Op("rope", {"base": base_b})

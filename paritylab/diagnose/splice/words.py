@@ -32,6 +32,7 @@ _ARITHMETIC = {  # with a constant; with the constant first; on two values
 _VERBS = {
     "concat": "joins values",
     "dense": "applies a dense layer",
+    "floor_divide": "divides and rounds down",
     "gather": "gathers elements",
     "index": "picks elements",
     "matmul": "multiplies two matrices",
@@ -40,6 +41,7 @@ _VERBS = {
     "split": "splits",
     "table": "takes a table",
     "transpose": "transposes",
+    "trunc_divide": "divides and rounds towards zero",
     "where": "chooses by a mask",
 }
 
@@ -51,6 +53,7 @@ class Wording:
     explanation: str
     fix: str
     own: tuple[Step, Step] = field(default=((), ()))  # the calls that the other side has no like of
+    ops: tuple[Op, Op] | None = None  # if one op stands for one other, for an adapter's own fix
 
     @classmethod
     def of(cls, cause: str, values: tuple[Any, Any], a: str, b: str, **rest: Any) -> "Wording":
@@ -116,7 +119,7 @@ def clause(op: Op) -> str:
         return form.format("a table" if value is None else _shown(value))
     details = _settings(op, [n for n, v in settings.items() if n not in _UNSAID and v is not None])
     details = ", ".join(filter(None, ["" if value is None else f"with {_shown(value)}", details]))
-    verb = _VERBS.get(op.kind, f"applies {name_of(op)}")
+    verb = _VERBS.get(name_of(op), f"applies {name_of(op)}")
     if op.kind in ("reduce", "statistic", "cumulative"):
         verb = f"takes the {'running ' * (op.kind == 'cumulative')}{name_of(op)}"
     return f"{verb} ({details})" if details else verb
@@ -183,7 +186,7 @@ def _of_steps(first: Stretch, second: Stretch, own: tuple[Step, Step]) -> Wordin
         elif names and x.kind != "arithmetic":
             values = _settings(x, names), _settings(y, names)
             a, b = (f"applies {name_of(x)} with {value}" for value in values)
-    return Wording.of("code", values, a, b, own=own)
+    return Wording.of("code", values, a, b, own=own, ops=(x, y) if is_one_op else None)
 
 
 def _origin(stretch: Stretch) -> str:

@@ -55,6 +55,7 @@ class Difference:
     def code(self) -> Mapping[str, tuple[CodeLine, ...]]:
         (a, b), own = self.sides, self.wording.own
         settings = differing_settings(own[0][0].op, own[1][0].op) if all(own) else []
+        settings += ["mask"] * ("causal" in settings or self.wording.cause == "attention-mask")
         return {"a": lines_of(a, b, own[0], settings), "b": lines_of(b, a, own[1], settings)}
 
     @cached_property

@@ -2,7 +2,7 @@
 
 import itertools
 import linecache
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Sequence
 
 from paritylab.core.sources import Source
 from paritylab.diagnose.splice.constants import preparing
@@ -12,8 +12,8 @@ from paritylab.diagnose.splice.programs import is_given, rearranges
 from paritylab.diagnose.splice.source import (
     continuations,
     definitions,
+    idle_lines,
     in_one_function,
-    reassignments,
 )
 from paritylab.graph import Call, Trace
 from paritylab.ops.kinds import LEARNED
@@ -79,7 +79,7 @@ def needed_lines(stretch: Stretch, other: Stretch) -> list[Source]:
 
 def _only_forwards(source: Source) -> bool:
     """As a decorator's line does."""
-    return "(*args" in linecache.getline(*source)
+    return "*args, **kwargs)" in linecache.getline(*source)
 
 
 def lines_of(
@@ -94,15 +94,16 @@ def lines_of(
     if stretch.modules and not other.working:
         return code_lines([*lines, *(trace.scopes[name].source for name in stretch.modules)])
     lines += _distinct(own)
+    calls = (*trace.calls, *(trace.prepared.calls if trace.prepared else ()))
+    busy = {each for call in calls for each in (call.line, call.source, *call.callers) if each}
+    busy |= {line for scope in trace.scopes.values() for line in scope.lines}
     moves = _distinct(call for call in reversed(stretch.calls) if not is_given(call))
     if stretch.strays and other.strays:
         lines += _distinct(_makers(stretch, stretch.strays, steps=2))
     if not stretch.working:
-        lines += [*moves, *_seam(stretch)]
+        lines += [*moves, *_seam(stretch, busy)]
     elif not own:  # the same steps on other values, or a step too few
         lines += [*moves, *_distinct(_makers(stretch, stretch.strays or stretch.reads))]
-    calls = (*trace.calls, *(trace.prepared.calls if trace.prepared else ()))
-    busy = {each for call in calls for each in (call.line, call.source, *call.callers)}
     stacks = []
     for call in list({call.line: unopened(program, call) for call in own}.values())[:MOST_LINES]:
         is_layer = call.op.kind in LEARNED or call.layer == call.parent
@@ -137,20 +138,24 @@ def _readers(stretch: Stretch) -> list[Call]:
     return found
 
 
-def _seam(stretch: Stretch) -> Iterator[Source]:
-    """Where a side that does nothing could have done it: on the way from one call to the next."""
+def _seam(stretch: Stretch, busy: Container[Source]) -> list[Source]:
+    """Where a side that does nothing could have done it: on the way from one call to the next.
+
+    The way leads out of the helpers and modules that made the value, and into those that read it.
+    """
     trace = stretch.program.trace
     makers, readers = _makers(stretch, stretch.reads), _readers(stretch)
-    ways = []
+    ranked: list[tuple[float, Source]] = []
     for maker, reader in itertools.product(makers[:1], readers[:2]):
         up, down = _stack(trace, maker), _stack(trace, reader)
-        meetings = (
-            (first, last)
-            for first, last in itertools.product(up, down)
-            if first.line <= last.line and in_one_function(first, last)
-        )
-        for first, last in itertools.islice(meetings, 1):
-            way = [*down[: down.index(last) + 1], *reassignments(first, last)]
-            ways.append([*way, *up[: up.index(first) + 1][::-1]])
-    yield from filter(None, itertools.chain(*itertools.zip_longest(*ways)))
-    yield from _distinct([*readers[:1], *makers, *readers])
+        meetings = (pair for pair in itertools.product(up, down) if in_one_function(*pair))
+        if not (meeting := next(meetings, None)):
+            continue
+        up, down = up[: up.index(meeting[0]) + 1], down[: down.index(meeting[1]) + 1]
+        for later, frames in ((False, down), (True, up)):
+            idle = (each for frame in frames for each in idle_lines(frame, later, busy))
+            ranked += [(3 if calls else 0, line) for calls, line in idle]
+            ranked += [(1 + later + depth / 9, line) for depth, line in enumerate(frames[::-1])]
+        ranked.append((1, meeting[0]))
+    likeliest = [line for _, line in sorted(ranked, key=lambda entry: entry[0])]
+    return [*likeliest, *_distinct([*readers[:1], *makers, *readers])]

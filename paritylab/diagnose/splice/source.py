@@ -48,15 +48,26 @@ def in_one_function(first: Source, last: Source) -> bool:
     return first.file == last.file and next(functions) is next(functions)
 
 
-def reassignments(first: Source, last: Source) -> list[Source]:
-    """The lines between two others that set anew a name which the first sets or the last reads."""
-    ends = [node for each in (first, last) for node in _around(each)[-1:]]
-    if len(ends) < 2:
+def idle_lines(source: Source, later: bool, busy: Container[Source]) -> list[tuple[bool, Source]]:
+    """The assignments that pass on what a line sets (`later`) or reads, and ran no op.
+
+    Each comes with whether it calls anything: one that does may just be in a branch not taken.
+    """
+    function, here = _innermost(source, ast.FunctionDef), _around(source)[-1:]
+    if not function or not here:
         return []
-    names = {*_names(ends[0], ast.Store)} or {*_names(ends[1], ast.Load)}
-    between = (n for n in _statements(first.file) if ends[0].lineno < n.lineno < ends[1].lineno)
-    found = (n for n in between if isinstance(n, _ASSIGNMENTS) and names & {*_names(n, ast.Store)})
-    return sorted(Source(first.file, node.lineno) for node in found)
+    names, found = {*_names(here[0], ast.Store if later else ast.Load)}, []
+    nodes = (node for node in ast.walk(function) if isinstance(node, _ASSIGNMENTS))
+    for node in sorted(nodes, key=lambda node: abs(node.lineno - source.line)):
+        is_beside = node.lineno > here[0].lineno if later else node.lineno < here[0].lineno
+        if not is_beside or names.isdisjoint(_names(node, ast.Load if later else ast.Store)):
+            continue
+        if any(Source(source.file, line) in busy for line in _lines(node)):
+            names -= {*_names(node, ast.Store)}  # from here on it is another value
+        elif not ast.unparse(node).endswith(".shape"):
+            calls = any(isinstance(part, ast.Call) for part in ast.walk(node))
+            found.append((calls, Source(source.file, node.lineno)))
+    return found
 
 
 def continuations(source: Source) -> list[Source]:
@@ -110,9 +121,12 @@ def _argument(name: str, callee: Source, caller: Source) -> ast.expr | None:
     function = _innermost(callee, ast.FunctionDef)
     if not isinstance(function, ast.FunctionDef):
         return None
+    is_module = function.name in ("__call__", "call", "forward")
     parameters = [each.arg for each in function.args.args if each.arg != "self"]
     for node in (part for each in _around(caller)[-1:] for part in ast.walk(each)):
-        if isinstance(node, ast.Call) and ast.unparse(node.func).endswith(function.name):
+        if isinstance(node, ast.Call) and (
+            is_module or ast.unparse(node.func).endswith(function.name)
+        ):
             given = dict(zip(parameters, node.args)) | {k.arg or "": k.value for k in node.keywords}
             return given.get(name)
     return None

@@ -199,6 +199,19 @@ def _origin(stretch: Stretch) -> str:
     return f"{part} of '{call.layer}'"
 
 
+def _of_shapes(a: Stretch, b: Stretch) -> Wording | None:
+    """An attention's axes mean the same in every framework, so its inputs' shapes must be equal."""
+    if not all([call.op.kind for call in each.working] == ["attention"] for each in (a, b)):
+        return None
+    for place, name in enumerate(("queries", "keys", "values")):
+        x, y = (list(s.program.value(s.working[0].inputs[place]).shape) for s in (a, b))
+        if x[-2:] != y[-2:]:
+            return Wording.of(
+                "code", (x, y), *(f"attends with {name} of shape {s}" for s in (x, y))
+            )
+    return None
+
+
 def describe(
     a: Stretch, b: Stretch, results: tuple[Array, Array] | None, tolerance: float
 ) -> Wording | None:
@@ -206,6 +219,8 @@ def describe(
 
     `results` are the two stretches' own, in one layout, if they are tables.
     """
+    if other_shapes := _of_shapes(a, b):
+        return other_shapes
     steps = _own(a.working, b.working, _essence)
     given = any(any(map(is_given, s.calls)) and not s.working for s in (a, b))
     tables = differing_tables(a, b, results if given else None, tolerance)

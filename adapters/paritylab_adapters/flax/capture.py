@@ -7,7 +7,7 @@ that people think of as one step, such as GELU or a pool, are hooked above that.
 import inspect
 import math
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
@@ -18,11 +18,21 @@ from jax._src.numpy.array_methods import _IndexUpdateRef
 
 from paritylab_adapters.eager import describe, generic
 from paritylab_adapters.eager.capture import Capture
-from paritylab_adapters.eager.patching import hooked_attribute, hooked_body
+from paritylab_adapters.eager.patching import Hook, hooked_attribute, hooked_body
 from paritylab_adapters.flax.describe import ACTIVATIONS, FUNCTIONS, NAMES, PRIMITIVES
 from paritylab_adapters.flax.tensors import to_jax
 
 _UPDATES = {"set": "set", "add": "add", "multiply": "mul", "max": "max", "min": "min"}
+
+
+def hooked_primitives(hook: Hook) -> AbstractContextManager[None]:
+    """Hook every operation on real numbers. It gets what `EvalTrace.process_primitive` does."""
+
+    def in_trace(process: Any, trace: Any, *rest: Any) -> Any:
+        with core.set_current_trace(trace):  # JAX 0.12 has none current while it binds
+            return hook(process, trace, *rest)
+
+    return hooked_attribute(core.EvalTrace, "process_primitive", in_trace)
 
 
 class JaxCapture(Capture):
@@ -39,7 +49,7 @@ class JaxCapture(Capture):
         with ExitStack() as stack:
             hooks = [
                 jax.disable_jit(),
-                hooked_attribute(core.EvalTrace, "process_primitive", self._primitive),
+                hooked_primitives(self._primitive),
                 hooked_attribute(
                     array.ArrayImpl, "__getitem__", partial(self.step, "getitem", describe.index)
                 ),

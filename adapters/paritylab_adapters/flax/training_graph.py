@@ -13,12 +13,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax._src import core
 
 from paritylab.core.arrays import Array
 from paritylab.sides.parts.training import Gradients, Graph
 from paritylab.tape import Tensors
 from paritylab_adapters.eager.patching import Hook, hooked_attribute
+from paritylab_adapters.flax.capture import hooked_primitives
 
 Origin = tuple[str | int, str | int]
 """("cut", key), ("weight", name), or an operation's number and which of its results."""
@@ -28,7 +28,7 @@ Origin = tuple[str | int, str | int]
 def _hooked(primitive: Hook, custom: Hook) -> Iterator[None]:
     with ExitStack() as stack:
         stack.enter_context(jax.disable_jit())
-        stack.enter_context(hooked_attribute(core.EvalTrace, "process_primitive", primitive))
+        stack.enter_context(hooked_primitives(primitive))
         for kind in (jax.custom_jvp, jax.custom_vjp):
             stack.enter_context(hooked_attribute(kind, "__call__", custom))
         yield

@@ -50,6 +50,10 @@ class Decoder(Side):
         self._returned: Any = None  # the cache that the latest run gave back
         self._done = 0  # positions in the cache
 
+    def __getattr__(self, name: str) -> Any:
+        """An adapter's other parts, such as the one that lists weights, read the side's fields."""
+        return getattr(vars(self).get("_given"), name)
+
     def profile(self) -> Profile:
         return self._profile
 

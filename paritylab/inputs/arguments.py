@@ -98,6 +98,8 @@ def _by_position(feed: Feed, source: Profile, target: Profile) -> Feed:
     """Arguments keep their order, unless both sides' names show that the orders differ."""
     ours = parameter_names(source)[: len(feed.args)]
     theirs = [spec.name for spec in target.inputs]
+    if len(ours) == len(feed.args) and ours != theirs and set(ours) == set(theirs):
+        return Feed((), dict(zip(ours, feed.args)))
     known = len(ours) == len(feed.args) and all(name in _ROLES for name in (*ours, *theirs))
     in_order = list(map(role_of, ours)) == list(map(role_of, theirs))
     if not known or in_order or len(theirs) < 2:

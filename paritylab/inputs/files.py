@@ -8,11 +8,11 @@ import numpy as np
 from paritylab.core.array_files import (
     IMAGENET_DEVIATION,
     IMAGENET_MEAN,
-    reading,
 )
 from paritylab.core.arrays import Array
 from paritylab.core.errors import ParityError, suggest
 from paritylab.core.files import readable
+from paritylab.core.images import open_image
 
 PREPARATIONS = {
     "imagenet": "scaled to 0-1 and normalised with ImageNet's mean and deviation",
@@ -42,20 +42,7 @@ def read_image(path: Path, size: tuple[int, int], channels: int, preprocess: str
         raise ParityError(
             f"Unknown --preprocess '{preprocess}'. {suggest(preprocess, PREPARATIONS)}"
         )
-    # Pillow hands EPS files to Ghostscript, which is an interpreter.
-    formats = [
-        name
-        for name in set(Image.registered_extensions().values()) & set(Image.OPEN)
-        if name != "EPS"
-    ]
-    with (
-        reading(path, "an image", Image.DecompressionBombError, SyntaxError),
-        Image.open(path, formats=sorted(formats)) as opened,
-    ):
-        image = ImageOps.exif_transpose(opened)
-        if image.mode.startswith(("I", "F")):  # converting would clip such pixels
-            image = Image.fromarray(_in_8_bits(np.asarray(image), image.mode, path))
-        image = image.convert("RGBA").convert("L" if channels == 1 else "RGB")
+    image = open_image(path, "L" if channels == 1 else "RGB")
     fitted = ImageOps.fit(image, size[::-1], Image.Resampling.BILINEAR)
     pixels: Array = np.asarray(fitted, np.float32).reshape(*size, -1)
     if preprocess != "raw":
@@ -63,14 +50,3 @@ def read_image(path: Path, size: tuple[int, int], channels: int, preprocess: str
     if preprocess == "imagenet":
         pixels = (pixels - IMAGENET_MEAN[:channels]) / IMAGENET_DEVIATION[:channels]
     return np.asarray(pixels.transpose(2, 0, 1)[None], order="C")
-
-
-def _in_8_bits(pixels: Array, mode: str, path: Path) -> Array:
-    """A type of 32 bits says nothing of which value is white, so the first usual one is taken."""
-    if not np.isfinite(pixels).all():
-        raise ParityError(f"{path} has pixels that are NaN or infinite. Give an .npy file.")
-    if mode.startswith("I;16"):
-        return (pixels >> 8).astype(np.uint8)
-    black, peak = min(float(pixels.min()), 0), float(pixels.max())
-    white = next((usual for usual in (1, 255, 65535) if peak <= usual and not black), peak)
-    return np.asarray(np.rint((pixels - np.float64(black)) * 255 / (white - black or 1)), np.uint8)

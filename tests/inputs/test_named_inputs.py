@@ -77,6 +77,7 @@ def test_a_speech_models_tokens_are_its_decoders():
 def test_positional_inputs_follow_their_names():
     source, target = taking("input_ids", "attention_mask"), taking("padding_mask", "token_ids")
     assert rename(Feed((IDS, MASK)), source, target).kwargs["token_ids"] is IDS
+    assert rename(Feed((IDS, MASK)), taking("z", "a"), taking("a", "z")).kwargs["z"] is IDS
 
 
 @pytest.mark.parametrize(

@@ -5,12 +5,12 @@ from typing import Any
 
 from paritylab.sides.base import Side
 from paritylab.sides.parts.decoding import Convention
-from paritylab_adapters.mlx.side import MlxSide
+from paritylab_adapters.mlx.side import MlxSide, is_written_for_mlx_lm
 
 
 def convention(side: Side, cached: bool) -> Convention | None:
     """None for a model that follows the usual convention, and so returns its cache itself."""
-    if not (cached and isinstance(side, MlxSide) and _is_written_for_mlx_lm(side.model)):
+    if not (cached and isinstance(side, MlxSide) and is_written_for_mlx_lm(side.model)):
         return None
     from mlx_lm.models.cache import make_prompt_cache
 
@@ -21,8 +21,3 @@ def convention(side: Side, cached: bool) -> Convention | None:
         return model(inputs, cache=cache), cache
 
     return Convention(side=replace(side, model=step))
-
-
-def _is_written_for_mlx_lm(model: Any) -> bool:
-    """Its own models, and those that are written like them, which have these attributes."""
-    return hasattr(model, "make_cache") or all(hasattr(model, a) for a in ("layers", "model_type"))

@@ -46,8 +46,12 @@ class MlxSide(Side):
         kernels = (m.weight.shape for m in modules.values() if isinstance(m, convolutions))
         first = self.first_input or guess_input(tables, kernels)
         roots = [self.model, *modules.values()]
+        profile = profile_of("mlx", self.model, first)
+        # mlx-lm's `mask` is between pairs of positions, so a padding mask must not go to it.
+        hidden = ("mask",) if is_written_for_mlx_lm(self.model) else ()
         return replace(
-            profile_of("mlx", self.model, first),
+            profile,
+            optional=tuple(name for name in profile.optional if name not in hidden),
             runs_optimised=uses_compiler(roots, _is_compiled, "compile", ("mlx",)),
             ranges=ranges_of(modules.get("")),
         )
@@ -85,6 +89,11 @@ class MlxSide(Side):
 
     def _state(self) -> list[dict[Any, Any]]:
         return tables_in([self.model, *referenced(self.model).values()])
+
+
+def is_written_for_mlx_lm(model: Any) -> bool:
+    """Its own models, and those that are written like them, which have these attributes."""
+    return hasattr(model, "make_cache") or all(hasattr(model, a) for a in ("layers", "model_type"))
 
 
 def _is_compiled(thing: Any) -> bool:

@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 import transformers
-from PIL import Image, ImageOps
 
 from paritylab.core.audio import is_audio, read_audio
 from paritylab.core.errors import ParityError, first_line
+from paritylab.core.images import open_image
 from paritylab.sides.base import Feed, InputSpec, Profile
-from paritylab_adapters.configs import ranges_of
 from paritylab_adapters.eager.side import parameters_of
 from paritylab_adapters.published import parse_published
 from paritylab_adapters.torch.side import TorchSide
@@ -33,7 +32,7 @@ class HubSide(TorchSide):
         specs = self._inputs(general.inputs[0])
         named = {spec.name for spec in specs}
         optional = tuple(name for name in general.optional if name not in named)
-        return replace(general, inputs=specs, optional=optional, ranges=ranges_of(self.model))
+        return replace(general, inputs=specs, optional=optional)
 
     def versions(self) -> dict[str, str]:
         return {**super().versions(), "transformers": transformers.__version__}
@@ -52,10 +51,10 @@ class HubSide(TorchSide):
                 arrays["decoder_input_ids"] = self._tokenized(text)["input_ids"]
         elif file and text:
             given, processor = "an image", self._processor("AutoProcessor", "text with an image")
-            arrays |= processor(text=list(text), images=_opened(file), padding=True)
+            arrays |= processor(text=list(text), images=open_image(file), padding=True)
         elif file:
             given, processor = "an image", self._processor("AutoImageProcessor", "an image")
-            arrays |= processor(_opened(file))
+            arrays |= processor(open_image(file))
         else:
             given, arrays = "text", self._tokenized(text)
             if config.is_encoder_decoder and first.name != "input_ids" and first.usual:
@@ -163,11 +162,3 @@ def _options(options: list[str]) -> tuple[dict[str, str], str]:
 def _is_model_class(name: str) -> bool:
     found = getattr(transformers, name, None)
     return isinstance(found, type) and issubclass(found, transformers.PreTrainedModel)
-
-
-def _opened(path: Path) -> Any:
-    try:
-        with Image.open(path) as image:
-            return ImageOps.exif_transpose(image).convert("RGB")
-    except (OSError, Image.DecompressionBombError) as error:
-        raise ParityError(f"Cannot read {path} as an image: {error}") from None

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from paritylab.graph import Op
+from paritylab_adapters.graph_files import as_written
 from paritylab_adapters.onnx.graph import Graph, attributes
 
 Reader = Callable[[Graph, list[Any], str], Op | None]
@@ -104,11 +105,6 @@ def _gated(function: str) -> Reader:
         return Op("activation", {"function": function}) if x in nodes[-1].input else None
 
     return read
-
-
-def as_written(number: float) -> float:
-    """ONNX keeps settings in float32, which turns 1e-5 into 9.99999974738e-06."""
-    return float(str(np.float32(number)))
 
 
 _NORMALISE = "ReduceMean Sub Pow ReduceMean Add Sqrt Div"

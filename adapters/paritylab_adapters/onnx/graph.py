@@ -70,9 +70,17 @@ class Graph:
     def _add(self, node: Any) -> None:
         needed = reads(node)
         varies = not self.varying.isdisjoint(needed) and node.op_type not in _SHAPE_ONLY
-        if varies or self.is_lookup(node) or node.op_type.startswith("Random"):
+        is_fixed = all(name in self.constants for name in needed)
+        # What follows from shapes is not recorded, unless rounding goes into it.
+        rounds = node.op_type == "QuantizeLinear" or not self.grids.keys().isdisjoint(needed)
+        if (
+            varies
+            or self.is_lookup(node)
+            or node.op_type.startswith("Random")
+            or (rounds and not is_fixed)
+        ):
             self.varying.update(filter(None, node.output))
-        elif all(name in self.constants for name in needed):
+        elif is_fixed:
             try:
                 self._fold(node)
             except Exception as error:  # ONNX Runtime's errors have no base class of their own

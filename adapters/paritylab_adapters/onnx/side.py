@@ -9,11 +9,12 @@ import numpy as np
 import onnx
 import onnxruntime
 
-from paritylab.core.arrays import Array, leaves
-from paritylab.core.errors import ParityError, listing
+from paritylab.core.arrays import Array
+from paritylab.core.errors import ParityError
 from paritylab.core.layouts import layout_name
 from paritylab.sides.base import Feed, InputSpec, Profile, Side
 from paritylab.tape import Tape, Tensors
+from paritylab_adapters.graph_files import named_arrays
 from paritylab_adapters.onnx.dequantising import dequantise
 from paritylab_adapters.onnx.graph import Graph
 from paritylab_adapters.onnx.runtime import session
@@ -97,21 +98,9 @@ class OnnxSide(Side):
         )
 
     def _inputs(self, feed: Feed) -> dict[str, Array]:
-        specs = {value.name: self._spec(value) for value in self.graph.inputs}
-        positional = list(leaves(feed.args).values())
-        given = dict(zip(specs, positional)) | dict(feed.kwargs)
-        if given.keys() != specs.keys() or len(positional) > len(specs):
-            raise ValueError(f"The model takes these inputs: {listing(specs)}.")
-        arrays = {
-            name: np.array(given[name], spec.dtype, order="C") for name, spec in specs.items()
-        }
-        for name, array in arrays.items():
-            wanted = specs[name].shape or array.shape
-            if len(wanted) != array.ndim or any(
-                n not in (None, m) for n, m in zip(wanted, array.shape)
-            ):
-                raise ValueError(f"The input '{name}' must have the shape {list(wanted)}.")
-        return arrays
+        specs = list(map(self._spec, self.graph.inputs))
+        arrays = named_arrays(feed, specs)
+        return {spec.name: np.array(arrays[spec.name], spec.dtype, order="C") for spec in specs}
 
 
 def wrap(model: Any) -> OnnxSide:

@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto, helper
 
+from paritylab_adapters.onnx.codes import Coding
 from paritylab_adapters.onnx.graph import Graph, Kernel, attributes, changed
 
 _CONTRIB = "com.microsoft"
+_GIVE_LENGTHS = ("EmbedLayerNormalization", "QEmbedLayerNormalization", "ReduceSum")
 
 
 def _ints(*values: int) -> Any:
@@ -91,6 +93,16 @@ def _embeddings(write: _Writer) -> bool:
         axes = ([_ints(1)], {}) if write.graph.opset >= 13 else ([], {"axes": [1]})
         write("ReduceSum", mask, *axes[0], to_be=write.outputs[1], keepdims=0, **axes[1])
     return bool(mask) or not write.uses(1)
+
+
+def _quantised_embeddings(write: _Writer) -> bool:
+    """Its five weights are codes, whose scales and zero points follow the mask."""
+    graph, inputs = write.graph, write.inputs
+    for place in (place for place in range(2, 7) if inputs[place]):
+        scale, zero = (graph.constants[inputs[place + step]] for step in (6, 11))
+        inputs[place] = graph.dequantised(write.name(), inputs[place], Coding.of(scale, zero, None))
+    inputs[8] = ""  # it takes no position ids
+    return _embeddings(write)
 
 
 def _activated(write: _Writer) -> bool:
@@ -189,10 +201,7 @@ def _mask_form(graph: Graph, name: str) -> str | None:
     while name in graph.makers and graph.makers[name].op_type == "Cast":
         name = graph.makers[name].input[0]
     ranks = {value.name: len(value.type.tensor_type.shape.dim) for value in graph.inputs}
-    if name in graph.makers and graph.makers[name].op_type in (
-        "EmbedLayerNormalization",
-        "ReduceSum",
-    ):
+    if name in graph.makers and graph.makers[name].op_type in _GIVE_LENGTHS:
         return "lengths"
     return "positions" if ranks.get(name) == 2 else None
 
@@ -235,6 +244,7 @@ _RULES: dict[tuple[str, str], Callable[[_Writer], bool]] = {
     (_CONTRIB, "FusedGemm"): _activated,
     (_CONTRIB, "FusedMatMul"): _scaled_product,
     (_CONTRIB, "QAttention"): _attention,
+    (_CONTRIB, "QEmbedLayerNormalization"): _quantised_embeddings,
     (_CONTRIB, "SkipLayerNormalization"): _skip_norm,
     (_CONTRIB, "SkipSimplifiedLayerNormalization"): _skip_norm,
 }

@@ -12,9 +12,10 @@ from paritylab.ops.roles import place_of
 from paritylab.tape import Tape
 from paritylab_adapters.eager.capture import Capture
 from paritylab_adapters.eager.describe import Described, Describer, axes_of
+from paritylab_adapters.graph_files import as_written
 from paritylab_adapters.onnx.codes import in_layout_of
 from paritylab_adapters.onnx.describe import DESCRIBERS
-from paritylab_adapters.onnx.fusion import as_written, fused
+from paritylab_adapters.onnx.fusion import fused
 from paritylab_adapters.onnx.graph import Graph, attributes, reads
 from paritylab_adapters.onnx.paths import Module, Paths, exported_line
 
@@ -82,6 +83,15 @@ class _Nodes(Capture):
         op, inputs = self.describe(step.name, step.describer, result, given, step.attributes)
         op = self._quantised(step, op) if self.tape.describes else op
         return self.emit(step.name, op, list(map(self._key, inputs)), result, given)
+
+    def _key(self, tensor: Any) -> str | None:
+        """A dequantised constant that is no layer's weight, such as a class token, is a table."""
+        graph = self.graph
+        name = next((name for name in graph.grids if graph.constants[name] is tensor), None)
+        if name is None:
+            return super()._key(tensor)
+        op = Quantisation({"0": graph.grids[name]}).on(Op("table", {}, {"0": tensor}))
+        return self.tape.key(self.tape.call("constant", lambda: op, [], self.copy(tensor)))
 
     def _quantised(self, step: Step, op: Op) -> Op:
         """The op with the rounding of its kernel, and the grids of its dequantised weights."""

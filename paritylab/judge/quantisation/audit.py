@@ -20,6 +20,7 @@ from paritylab.ops.quantisation import is_quantised
 from paritylab.report.findings import Finding
 from paritylab.sides.hosts import Run
 
+_FIT_ANYTHING = ("code", "weight-order", "weights-differ")
 _MOST_EFFECTS = 8  # runs
 _MUCH_CLIPPED = 0.01
 _REROUNDED = 2  # once one code flips, later roundings are independent, which gives sqrt(2)
@@ -34,7 +35,10 @@ class Doubt:
     layers: frozenset[str] | None  # where it is; None if it may be anywhere
 
     def covers(self, fault: Finding, layer: str) -> bool:
-        return self.layers is None or layer in self.layers or not fault.confirmed
+        """`layer` is the quantised side's name for the fault's."""
+        if self.layers is None or not fault.confirmed or fault.cause in _FIT_ANYTHING:
+            return True
+        return any(f"{each}.".startswith(f"{layer}.") for each in self.layers)
 
 
 @dataclass(frozen=True)

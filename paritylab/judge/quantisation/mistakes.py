@@ -29,7 +29,7 @@ Test = Callable[[Placed], Mistake | None]
 def wrong_codes(placed: Placed) -> Mistake | None:
     """A mistake in turning positions into codes, which no optimiser would make."""
     tests = (_zero_point, _truncation, _wrapping) if placed.has_integer_codes else ()
-    return _first(placed, (*tests, _packing))
+    return None if placed.is_rounding else _first(placed, (*tests, _packing))
 
 
 def wrong_grid(placed: Placed) -> Mistake | None:
@@ -82,6 +82,8 @@ def _wrapping(placed: Placed) -> Mistake | None:
     low, high = limits(placed.grid.codes)
     count = high - low + 1
     count += count % 2  # a symmetric format leaves one code of its type unused
+    if np.median(placed.slack) > count / 32:  # then any codes would fit
+        return None
     excess = np.mod(placed.codes - placed.exact + 0.5 + placed.slack, count)
     if (excess <= 1 + 2 * placed.slack).all():
         does = "wraps around where it leaves the range of its codes"

@@ -90,9 +90,8 @@ class Originals:
 
     def nearest(self, weight: Array) -> Original | None:
         """The one that holds nearly these values in this order, if any does."""
-        part, sizes = sample(weight).astype(np.float32), _without_ones(weight.shape)
-        same = (each for each in self.by_size[weight.size] if _without_ones(each.shape) == sizes)
-        errors = {each: distance(each.sampled, part) for each in same}
+        part = sample(weight).astype(np.float32)
+        errors = {each: distance(each.sampled, part) for each in self.by_size[weight.size]}
         best = min(errors, key=errors.__getitem__, default=None)
         return best if best and errors[best] < ALIKE else None
 
@@ -109,10 +108,6 @@ class Originals:
         ]
 
 
-def _without_ones(shape: Shape) -> Shape:
-    return tuple(n for n in shape if n != 1)
-
-
 def _originals(trace: Trace) -> Iterator[Original]:
     for call in trace.calls:
         call = replace(call, op=unquantised(call.op))
@@ -122,6 +117,26 @@ def _originals(trace: Trace) -> Iterator[Original]:
                 yield Original(call, role, weight.shape)
         if call.op.kind in LINEAR and computable(call.op):
             yield from _foldings(trace, call)
+        if call.op.settings.get("running") and computable(call.op):
+            yield from _as_factor_and_shift(trace, call)
+        if not call.inputs and call.op.kind != "input":
+            yield from _constants(trace, call)
+
+
+def _as_factor_and_shift(trace: Trace, norm: Call) -> Iterator[Original]:
+    """A norm with no layer to be folded into is converted to a product and a sum."""
+    shape = trace.values[norm.outputs[0]].shape
+    channel = norm.op.settings["axes"][0] % len(shape)
+    probe = tuple(n if axis == channel else 1 for axis, n in enumerate(shape))
+    nothing = replace(norm, op=Op("dense", {}, {"weight": np.ones(shape[channel])}))
+    return (Original(nothing, r, (shape[channel],), (norm.op,), probe) for r in ("weight", "bias"))
+
+
+def _constants(trace: Trace, call: Call) -> Iterator[Original]:
+    """A table that enters the run as a value, such as a class token."""
+    for value in (trace.values[key] for key in call.outputs):
+        if value.data is not None and is_float(value.dtype):
+            yield Original(replace(call, op=Op("table", {}, {"0": value.data})), "0", value.shape)
 
 
 def _foldings(trace: Trace, call: Call) -> Iterator[Original]:

@@ -42,7 +42,7 @@ class Judged:
     original: Original
     unrounded: Tensor
     mistake: Mistake | None = None
-    error: float = 0.0  # that the weight causes in its layer; only measured if it is not rounded
+    error: float = 0.0  # that a mistake causes in its layer
 
 
 Verdicts = Mapping[str, Mapping[str, Judged | None]]
@@ -90,46 +90,37 @@ class _Layer:
     def judged(self, spare: Spare) -> Iterator[tuple[str, Judged | None]]:
         main: Judged | None = None
         for role in self.roles:
-            verdict = self._judge(role, spare, main.original.sibling(role) if main else None)
+            # A bias is first taken for that of the layer whose weight was found.
+            options = (main.original.sibling(role) if main else None, self.nearest.get(role))
+            size = math.prod(self.op.weights[role].shape)
+            near = [each for each in options if each and math.prod(each.shape) == size]
+            verdict = next(filter(None, self._attempts(role, near, spare)), None)
             main = main or verdict
             yield role, verdict
 
-    def _judge(self, role: str, spare: Spare, sibling: Original | None) -> Judged | None:
+    def _attempts(self, role: str, near: list[Original], spare: Spare) -> Iterator[Judged | None]:
+        """Exact explanations come before those that fit something. `near` resemble the weight."""
         stored = self.stored(role)
-        fits = sibling and math.prod(sibling.shape) == stored.size
-        near = [each for each in (sibling if fits else None, self.nearest.get(role)) if each]
+        for original in (*near, *(other for each in near for other in each.with_other_eps())):
+            yield self._as_rounding(role, original)
+        suspects = {o: self.placed(role, o.load()) for o in near or spare.likeliest(stored)}
+        for original, placed in suspects.items():
+            yield self._as_mistake(role, original, placed, wrong_codes(placed))
         for original in near:
-            if verdict := self._as_rounding(role, original):
-                return verdict
-        for original in (other for each in near for other in each.with_other_eps()):
-            if verdict := self._as_rounding(role, original):
-                return verdict
-        suspects = {
-            each: self.placed(role, each.load()) for each in near or spare.likeliest(stored)
-        }
+            yield self._as_reoptimised(role, original, suspects[original])
         for original, placed in suspects.items():
-            if mistake := wrong_codes(placed):
-                return self._verdict(role, original, placed, mistake)
+            if (scaled := rescaled(placed.original, stored)) is not None:
+                yield self._as_rounding(role, original, scaled)
+        for original, weight in () if near else spare.rearranged(stored):
+            placed = self.placed(role, weight)
+            yield self._as_rounding(role, original, weight)
+            yield self._as_mistake(role, original, placed, wrong_codes(placed))
+            yield self._as_reoptimised(role, original, placed)
         for original, placed in suspects.items():
-            if original in near and self._is_as_good(role, placed):
-                return self._verdict(role, original, placed, None)
-            scaled = rescaled(placed.original, stored)
-            if scaled is not None and (verdict := self._as_rounding(role, original, scaled)):
-                return verdict
-            if mistake := wrong_grid(placed):
-                return self._verdict(role, original, placed, mistake)
+            yield self._as_mistake(role, original, placed, wrong_grid(placed))
             fitted = equalised(placed.original, stored)
             if fitted is not None and self._is_as_good(role, self.placed(role, fitted)):
-                return Judged("equalised", original, self.op.weights[role])
-        return next(filter(None, self._rearranged(role, spare)), None)
-
-    def _rearranged(self, role: str, spare: Spare) -> Iterator[Judged | None]:
-        for original, weight in spare.rearranged(self.stored(role)):
-            yield self._as_rounding(role, original, weight)
-            placed = self.placed(role, weight)
-            mistake = wrong_codes(placed)
-            if mistake or self._is_as_good(role, placed):
-                yield self._verdict(role, original, placed, mistake)
+                yield Judged("equalised", original, self.op.weights[role])
 
     def _as_rounding(
         self, role: str, original: Original, weight: Array | None = None
@@ -141,16 +132,21 @@ class _Layer:
             return None
         is_exact = np.array_equal(placed.stored, placed.original)
         if not is_exact and (mistake := coarse_grid(placed)):
-            return self._verdict(role, original, placed, mistake)
+            return self._as_mistake(role, original, placed, mistake)
         same_shape = tensor.shape == placed.stored.shape
         return Judged("rounded", original, tensor if same_shape else placed.original)
 
-    def _verdict(
+    def _as_mistake(
         self, role: str, original: Original, placed: Placed, mistake: Mistake | None
-    ) -> Judged:
+    ) -> Judged | None:
+        if not mistake:
+            return None
         exact, real = (self._applied(role, each) for each in (placed.original, placed.stored))
-        status: Status = "mistaken" if mistake else "re-optimised"
-        return Judged(status, original, placed.original, mistake, distance(real, exact))
+        return Judged("mistaken", original, placed.original, mistake, distance(real, exact))
+
+    def _as_reoptimised(self, role: str, original: Original, placed: Placed) -> Judged | None:
+        is_as_good = self._is_as_good(role, placed)
+        return Judged("re-optimised", original, placed.original) if is_as_good else None
 
     def _applied(self, role: str, weight: Array) -> Array:
         """The layer's products with this weight, on its recorded input; else the weight itself."""

@@ -75,4 +75,5 @@ def _opaque(run: Recorder, step: Step) -> Value:
     # It reads llama.cpp's memory, where a view is no more than the tensor that it views.
     bases = (run.values[source.base] for source in node.sources if source.base in run.values)
     inputs = [replace(value, stale=False) for value in bases]
-    return run.kernel(step, node.op.lower(), describe, inputs, step.last.sizes)
+    head = run.weights[step.weights["weight"]].permuted_head if "weight" in step.weights else 0
+    return run.kernel(step, node.op.lower(), describe, inputs, step.last.sizes, head=head)

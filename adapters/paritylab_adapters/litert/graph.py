@@ -1,6 +1,7 @@
 """A .tflite file's main graph, read from its flatbuffer."""
 
 import math
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -150,7 +151,9 @@ class Graph:
         self.outputs = self._named(main.outputs, signature.outputs if signature else ())
 
     def _named(self, indexes: Any, signature: Any) -> dict[str, Tensor]:
-        """In the signature's order and under its names. The converter shuffles the graph's own."""
+        """Under the signature's names, in which output_10 follows output_9."""
         if not signature:
             return {self.tensors[index].name: self.tensors[index] for index in indexes}
-        return {each.name.decode(): self.tensors[each.tensorIndex] for each in signature}
+        named = {each.name.decode(): self.tensors[each.tensorIndex] for each in signature}
+        order = sorted(named, key=lambda name: re.sub(r"\d+", lambda n: n[0].zfill(9), name))
+        return {name: named[name] for name in order}

@@ -54,7 +54,7 @@ def truth_of(pair: Pair, built: Built | None = None) -> Truth:
 
 
 def measure(built: Built) -> Truth:
-    reference = built.arguments["a"]
+    reference = _with_weights_as_ported(built.arguments["a"], built.arguments["b"])
     doubled = copy.deepcopy(reference).double()
     if hasattr(doubled, "set_experts_implementation"):
         doubled.set_experts_implementation("eager")  # the grouped kernel has no float64
@@ -66,6 +66,17 @@ def measure(built: Built) -> Truth:
     if distance <= _CORRECT * rounding < 1e-2:
         return Truth("correct", distance, rounding)
     return Truth("wrong" if distance >= _WRONG * rounding else "unclear", distance, rounding)
+
+
+def _with_weights_as_ported(reference: Any, port: Any) -> Any:
+    """Some of keras-hub's converters round the weights to float16, which is no fault."""
+    weights = [np.asarray(weight) for weight in getattr(port, "weights", ())]
+    if not weights or any((weight.astype(np.float16) != weight).any() for weight in weights):
+        return reference
+    rounded = copy.deepcopy(reference)
+    for weight in rounded.parameters():
+        weight.data = weight.data.half().float()
+    return rounded
 
 
 def _epsilons_differ(reference: Any, port: Any) -> bool:

@@ -90,7 +90,7 @@ class Weight:
         return Quantisation(inputs=[[quantiser, None]], arithmetic=arithmetic, kernel="MUL_MAT")
 
     def _data(self) -> Array:
-        return np.asarray(self._tensor.data)[in_halves(self.shape[0], self.permuted_head)]
+        return np.asarray(self._tensor.data[in_halves(self.shape[0], self.permuted_head)])
 
     def _blocks(self) -> Array:
         return self._data().reshape(-1, self._bytes)

@@ -8,7 +8,6 @@ import os
 import pickle
 import queue
 import signal
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -127,14 +126,14 @@ class Model:
     def _context(self, positions: int, observe: Observer) -> Iterator[int]:
         failures: list[Exception] = []
 
-        @llama.Callback
-        def callback(address: int, asking: bool, _: object) -> bool:
+        def guarded(address: int, asking: bool, _: object) -> bool:
             try:
                 return observe(address, asking)
             except Exception as error:  # ctypes would print it and go on
                 failures.append(error)
                 return False
 
+        callback = llama.Callback(guarded)
         defaults = self.lib.llama_context_default_params()
         parameters = llama.context_parameters(defaults, positions, callback)
         if not (context := self.lib.llama_init_from_model(self._model, parameters)):
@@ -202,11 +201,12 @@ def _threads() -> int:
 
 def serve() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends this process
-    answers = os.fdopen(os.dup(1), "wb")
+    requests, answers = os.fdopen(0, "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
     model = Model()
-    while sys.stdin.buffer.peek(1):
-        method, arguments = pickle.load(sys.stdin.buffer)
+    while requests.peek(1):
+        method, arguments = pickle.load(requests)
+        answer: tuple[object, Exception | None]
         try:
             answer = getattr(model, method)(*arguments), None
         except Exception as error:

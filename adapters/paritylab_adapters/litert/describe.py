@@ -15,7 +15,7 @@ from paritylab_adapters.eager.describe import axes_of
 from paritylab_adapters.graph_files import as_written
 
 _SAME = 0
-FUSED = {
+FUSED: dict[str, dict[str, Any]] = {
     "RELU": {"function": "relu"},
     "RELU6": {"function": "relu6"},
     "RELU_N1_TO_1": {"function": "clip", "low": -1.0, "high": 1.0},

@@ -88,7 +88,9 @@ class Tensor:
     def encoded(self, values: Array) -> Array:
         """Values as the runtime takes them."""
         if self.is_quantised:
-            scaled = np.rint(values / np.float32(self.quantiser.scale)) + self.quantiser.zero
+            scaled = (
+                np.rint(values / np.asarray(self.quantiser.scale, np.float32)) + self.quantiser.zero
+            )
             values = np.clip(scaled, *self.codes)
         return np.array(values, self.dtype, order="C")
 

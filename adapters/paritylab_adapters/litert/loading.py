@@ -14,12 +14,12 @@ def load(text: str, setup: Setup) -> LiteRtSide:
     content = Path(text).read_bytes()
     try:  # LiteRT checks every offset in the file, and the schema's reader trusts them
         whole = Interpreter(model_content=content)
-    except (ValueError, RuntimeError) as error:
+        graph = Graph(content)
+    except (ValueError, RuntimeError, LookupError) as error:
         raise ParityError(
             f"LiteRT cannot load {text}: {first_line(error)}\n"
             "If it is truncated or damaged, download or convert it again."
         ) from None
-    graph = Graph(content)
     if stateful := next((t for t in graph.tensors if t.type in ("RESOURCE", "VARIANT")), None):
         raise ParityError(
             f"{text} keeps state in '{stateful.name}', so its operators cannot be run one at a "

@@ -50,7 +50,7 @@ class Recorder:
         self.values.update(zip(operator.outputs, self._record(operator, results)))
         if fused:
             self.move_to(activation_layer_of(operator), self._latest)
-            self._compute(str(fused["function"]), Op("activation", fused), result)
+            self._compute(fused["function"], Op("activation", fused), result)
         elif hasattr(operator.options, "fusedActivationFunction") and _starts_at_zero(result):
             self._round_alone(result)  # its clipping may stand for a ReLU
 

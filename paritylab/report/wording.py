@@ -38,10 +38,10 @@ def counted(count: int, noun: str) -> str:
 
 
 def place(source: Source | CodeLine) -> str:
-    """`port.py:31`. An installed file is named from its package on."""
+    """`port.py:31`. An installed file has only its own folder before it."""
     path, here = Path(source.file), Path.cwd()
-    if installed := [index for index, part in enumerate(path.parts) if part in _INSTALLED]:
-        path = Path(*path.parts[installed[-1] + 1 :])
+    if not _INSTALLED.isdisjoint(path.parts):
+        path = Path(*(part for part in path.parts[-2:] if part not in _INSTALLED))
     return f"{path.relative_to(here) if path.is_relative_to(here) else path}:{source.line}"
 
 

@@ -51,7 +51,7 @@ from keras import layers
 
 def model():
     x = image = keras.Input((8, 8, 3))
-    x = layers.Conv2D(4, 1, name="first")(x)
+    x = layers.Conv2D(4, 1, name="stem.first")(x)
     {pad}
     x = skip = layers.Conv2D(4, 3, 2, "{padding}", name="conv")(x)
     {relu}

@@ -19,10 +19,13 @@ def select(port: Any, path: str, starts: Any = ()) -> Any:
     if starts:
         inputs = [port.inputs[x] if isinstance(x, int) else select(port, x).output for x in starts]
         return keras.Model(inputs, select(port, path).output)
-    for name in filter(None, path.split(".")):
-        inner = {layer.name: layer for layer in port._flatten_layers(False, recursive=False)}
-        port = inner.get(name) or getattr(port, name, None) or getattr(port, f"_{name}")
-    return port
+    if not path:
+        return port
+    attributes = {**vars(port), **vars(port).get("_modules", {})}
+    held = {name.lstrip("_"): x for name, x in attributes.items() if isinstance(x, keras.Layer)}
+    held |= {layer.name: layer for layer in port._flatten_layers(False, recursive=False)}
+    name = max((name for name in held if f"{path}.".startswith(f"{name}.")), key=len)
+    return select(held[name], path[len(name) + 1 :])
 
 
 def tensor(values: Any, dtype: str) -> Any:

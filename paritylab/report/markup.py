@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from paritylab.report.wording import printable
 
-_EXPONENT = re.compile(r"(-?\d[\d.]*e[-+]\d+)")
+_HYPHENATED = re.compile(r"(-?\d[\d.]*e?-\d+)")
 
 
 def text(plain: str) -> str:
@@ -15,7 +15,7 @@ def text(plain: str) -> str:
 
 def prose(plain: str) -> str:
     """Sentences, in which a figure such as 1e-5 does not break at its hyphen."""
-    parts = enumerate(_EXPONENT.split(plain))
+    parts = enumerate(_HYPHENATED.split(plain))
     return "".join(
         f'<span class="whole">{part}</span>' if at % 2 else text(part) for at, part in parts
     )

@@ -88,9 +88,14 @@ def rename(feed: Feed, source: Profile, target: Profile) -> Feed:
     takes_dict = len(required) == 1 and not target.inputs[0].shape and "cache" not in names
     if takes_keywords or (takes_dict and names[0] not in _ROLES):
         return feed
+    padded = any(
+        role_of(k) == "mask" and not _is_neutral("mask", x) for k, x in feed.kwargs.items()
+    )
+    unpad = "It has no usual name for a padding mask: give texts of equal length, or just one. "
     raise ParityError(
         f"The inputs are named {listing(feed.kwargs)}, but the other side takes {listing(names)}. "
-        "Give B its own with --input-b (inputs_b= in Python)."
+        f"{unpad * (padded and 'mask' not in map(role_of, names))}"
+        "B can be given its own inputs with --input-b (inputs_b= in Python)."
     )
 
 

@@ -58,6 +58,10 @@ def prepared_input(lead: Host, follower: Host, options: Options) -> Input | None
             raise refusals[0]
         return _without_front_end(options, file)
     maker, feed = next(iter(feeds.items()))
+    if not all(array.size for array in feed.arrays.values()):
+        raise ParityError(
+            f"The processor of {maker.spec.label} made nothing of this input. Give a longer one."
+        )
     description = f"{describe(feed)} from the processor of {maker.spec.label}"
     feed = next(candidates(feed, maker.profile, lead.profile))
     if len(feeds) == 1:

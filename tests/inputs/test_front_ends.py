@@ -50,6 +50,11 @@ def test_the_tokenizer_of_b_serves_a_reference_that_has_none():
     assert paritylab.diff(lambda x: np.sin(x), Letters("tokens"), text="cat").verdict == "match"
 
 
+def test_an_empty_text_is_refused():
+    with pytest.raises(paritylab.ParityError, match="Give a longer one"):
+        paritylab.diff(Letters("tokens"), Letters("tokens"), text=[""])
+
+
 def test_padding_is_not_compared():
     left = {"input_ids": np.array([[0, 7, 8]]), "attention_mask": np.array([[0, 1, 1]])}
     right = {"token_ids": np.array([[7, 8, 9, 9]]), "padding_mask": np.array([[1, 1, 0, 0]])}

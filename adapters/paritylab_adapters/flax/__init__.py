@@ -8,10 +8,19 @@ ADAPTER = Adapter("flax", __name__, modules=("flax", "jax", "jaxlib"), requires=
 
 if TYPE_CHECKING:
     from paritylab.sides.parts import Parts
-    from paritylab_adapters.flax import fixes, optimizer_names, resnet, side, training, weights
+    from paritylab_adapters.flax import (
+        fixes,
+        optimizer_names,
+        repro,
+        resnet,
+        side,
+        training,
+        weights,
+    )
 
     PARTS = Parts(
         side=side,
+        repro=repro,
         fixes=fixes,
         weights=weights,
         resnet=resnet,

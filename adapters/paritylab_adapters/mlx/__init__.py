@@ -15,8 +15,26 @@ ADAPTER = Adapter(
 
 if TYPE_CHECKING:
     from paritylab.sides.parts import Parts
-    from paritylab_adapters.mlx import decoding, fixes, loading, resnet, side, weights
+    from paritylab_adapters.mlx import (
+        decoding,
+        fixes,
+        loading,
+        optimizer_names,
+        repro,
+        resnet,
+        side,
+        training,
+        weights,
+    )
 
     PARTS = Parts(
-        side=side, loading=loading, decoding=decoding, fixes=fixes, weights=weights, resnet=resnet
+        side=side,
+        training=training,
+        optimizer_names=optimizer_names,
+        repro=repro,
+        loading=loading,
+        decoding=decoding,
+        fixes=fixes,
+        weights=weights,
+        resnet=resnet,
     )

@@ -85,7 +85,8 @@ def _apart(case: Case, found: Sequence[Difference], familiar: Familiar) -> list[
         cases = [narrowed_to(case, each, part) for part in parts[:_MOST_PARTS]]
         named = [e for part in cases if part and all(cases) for e in from_catalogue(part, familiar)]
         trusted = all(e.is_plain or (e.finding.confirmed and not each.is_proven) for e in named)
-        if named and trusted and len({e.finding.cause for e in named}) == 1:
+        mistakes = {(e.finding.cause, repr(e.finding.a), repr(e.finding.b)) for e in named}
+        if named and trusted and (len(parts) == 1 or len(mistakes) == 1):
             explanations += [_with_lines(e, each) if each.is_short else e for e in named]
         else:
             explanations.append(_read(case, each, len(found) > 1))

@@ -88,6 +88,10 @@ def _worded(proof: Proof, guess: Guess) -> Finding:
     plain = oriented(plan, *guess.fix)[1] if guess.fix else f"Change B so that it {clause_a}."
     ops = oriented(plan, *_ops(proof, guess))
     wanted, found = (_in_layout_of_b(case, guess.call, op) for op in ops)
+    if guess.call.inputs and (value := plan.ours.values.get(guess.call.inputs[0])):
+        shape, is_last = value.shape, guess.call.op.settings.get("channels_last")
+        first = (shape[0], shape[-1], *shape[1:-1]) if is_last else shape
+        found = found.with_settings(input_shape=first)  # it tells BatchNorm1d from 2d, for one
     code = fix_in_b(plan, guess.cause, wanted, found)
     if code and guess.cause == "weight-layout":  # the adapter knows the right form, not the slip
         code = f"{plain} {code}."

@@ -20,7 +20,7 @@ def _layer_name(op: Op) -> str | None:
     if op.kind == "norm":
         return f"{op.settings['form']} norm"
     if op.kind == "normalize":
-        return "unit-length normalisation"
+        return "normalisation to unit length"
     if op.kind == "softmax":
         return "log-softmax" if op.settings.get("log") else "softmax"
     if op.kind in (*LINEAR, "pool", "adaptive_pool", "resize", "rnn"):

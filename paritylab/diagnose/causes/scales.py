@@ -26,6 +26,8 @@ def _factor(op: Op) -> float | None:
     operand, function = op.weights.get("operand"), op.settings.get("function")
     if op.kind != "arithmetic" or operand is None or math.prod(operand.shape) != 1:
         return None
+    if np.iscomplexobj(np.asarray(operand)):
+        return None
     value = float(np.asarray(operand).item())
     divides = function == "div" and not op.settings.get("reverse") and value
     return (

@@ -17,11 +17,13 @@ from paritylab.diagnose.splice.matching import Reading, Tolerance, difference
 from paritylab.diagnose.splice.names import OF_MODULES
 from paritylab.diagnose.splice.opening import unopened
 from paritylab.diagnose.splice.pieces import Piece, Stretch, line_of
-from paritylab.diagnose.splice.programs import Program, unported
+from paritylab.diagnose.splice.programs import Program, rearranges, unported
+from paritylab.diagnose.splice.uses import following
 from paritylab.graph import Call, weight_size
 from paritylab.isolate.links import Isolation
 from paritylab.judge.case import Case, Effort
 from paritylab.judge.reframe import mirrored
+from paritylab.ops.kinds import LEARNED
 from paritylab.replay.rerun import rerun
 from paritylab.replay.steps import Step, maker
 from paritylab.report.findings import Finding
@@ -140,9 +142,12 @@ def _recorded(stretch: Stretch, step: Step) -> Step:
 
 
 def _blamed(stretch: Stretch, own: Step) -> Call:
-    """The first call that differs or, on a side that does nothing there, the one before."""
+    """The first call that differs. If there is none: the layer that reads a table, or the one before."""
     program = stretch.program
-    for call in (*own, *stretch.working, *stretch.calls):
+    is_table = program.activations.isdisjoint(stretch.ends)
+    users = following(program, stretch.ends, rearranges) if is_table else ()
+    layers = (call for _, call in users if call.op.kind in LEARNED)
+    for call in (*own, *stretch.working, *layers, *stretch.calls):
         if call.op.kind != "output":
             return call
     key = stretch.ends[0]

@@ -42,7 +42,7 @@ class Difference:
         ours = self.piece.ours.program
         key, reading = next(iter(self.piece.splices.items()))
         tables = None
-        if key not in ours.activations and self.piece.fits:
+        if self.piece.fits:
             tables = ours.value(key), reading.onto(ours.value(key))
         oriented = tables if self.ours_is_a or not tables else (tables[1], tables[0])
         return describe(*self.sides, oriented, self.tolerance)
@@ -92,9 +92,10 @@ class Difference:
 
 
 def _is_hidden(call: Call) -> bool:
-    """A whole layer of which only the class is known. A function's name says what it does."""
+    """A layer without its weights, or of which only the class is known. A function's name tells."""
     settings = call.op.settings
-    return call.op.kind == "opaque" and len(settings) < 2 and not settings.get("type", "").islower()
+    is_bare = len(settings) < 2 and not settings.get("type", "").islower()
+    return "withheld" in settings or (call.op.kind == "opaque" and is_bare)
 
 
 def splice(

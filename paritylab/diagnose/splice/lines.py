@@ -110,7 +110,8 @@ def lines_of(
         lines += [*[call.source] * is_layer, *_prepared(trace, call)]
         stacks += filter(None, [_stack(trace, call)])
     lines += (line for stack in stacks for line in definitions(stack, settings, busy))
-    lines += [*moves, *(line for stack in stacks for line in continuations(stack[0]))]
+    lines += (line for stack in stacks for line in continuations(stack[0]))
+    lines += moves if len(own) > 1 or not other.working else []
     return code_lines([*lines, *(call.callers[0] for call in stretch.working if call.callers)])
 
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from paritylab.core.arrays import Array, is_float
+from paritylab.core.arrays import Array
 from paritylab.core.errors import listing, number
 from paritylab.diagnose.splice.matching import allowed_by
 from paritylab.diagnose.splice.pieces import Stretch
@@ -18,7 +18,7 @@ from paritylab.diagnose.splice.rotary import rotary_difference
 from paritylab.diagnose.splice.uses import entries, following, makes_table, own_value
 from paritylab.diagnose.splice.words import Wording, constant, factor, name_of
 from paritylab.graph import Call, weight_size
-from paritylab.ops.kinds import CONTRACTS, LINEAR
+from paritylab.ops.kinds import CONTRACTS, GENERIC, LEARNED, LINEAR
 
 OF_MODULES = ("position-bias", "rope", "routing", "soft-cap")
 """These are the best names there are, and belong to a module and not to one of its ops."""
@@ -82,13 +82,10 @@ def _chooses_experts(program: Program, call: Call) -> bool:
         return False
     indices = call.outputs[call.op.settings["returns"].index("indices")]
 
-    def holds_indices(each: Call) -> bool:
-        value = program.trace.values.get(each.outputs[0])
-        return value is None or not is_float(value.dtype)
-
-    users = [user for _, user in following(program, [indices], holds_indices)]
-    stacked = any(len(w.shape) > 2 for user in users for w in user.op.weights.values())
-    return stacked or sum(user.op.kind == "nonzero" for user in users) > 1
+    later = following(program, [indices], lambda each: each.op.kind not in LEARNED)
+    users = [user.op for _, user in later if user.op.kind in GENERIC]
+    stacked = any(len(weight.shape) > 2 for op in users for weight in op.weights.values())
+    return stacked or sum(name_of(op) in ("equal", "nonzero") for op in users) > 1
 
 
 def _in_router(stretch: Stretch) -> bool:
@@ -167,6 +164,8 @@ def _is_mask(table: Array) -> bool:
 
 def _score_table(a: Stretch, b: Stretch, wording: Wording) -> Wording | None:
     tables = []
+    if not any(wording.own):
+        return None
     for stretch, own in zip((a, b), wording.own):
         if not all(_joins(call) or makes_table(stretch.program, call) for call in own):
             return None

@@ -93,7 +93,7 @@ def _scaling(frequencies: Array, base: float, tolerance: float) -> tuple[str, st
         name, details = "YaRN", f" as YaRN does, on a ramp from pair {around[0]} to {around[-1]}"
     elif is_ramp and is_line(usual[inner], ramp[inner]):
         slope, start = np.polyfit(usual[inner], ramp[inner], 1)
-        low, high = (_plain(2 * math.pi * slope / (end - start), 1e-3) for end in (1, 0))
+        low, high = (_plain(2 * math.pi * slope / (end - start), 1e-5) for end in (1, 0))
         name, details = "Llama 3", f" as Llama 3 does, between wavelengths {low:g} and {high:g}"
     elif is_ramp:
         details = " from the lowest up, as Llama 3 and YaRN do"

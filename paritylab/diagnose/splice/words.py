@@ -217,7 +217,7 @@ def describe(
 ) -> Wording | None:
     """None if both sides run the same ops, with the same settings, on the same values.
 
-    `results` are the two stretches' own, in one layout, if they are tables.
+    `results` are the two stretches' own, in one layout, unless their shapes differ.
     """
     if other_shapes := _of_shapes(a, b):
         return other_shapes

@@ -20,7 +20,7 @@ from paritylab.isolate.links import Isolation, Link
 from paritylab.isolate.passes import run_plan
 from paritylab.judge.case import Case
 from paritylab.ops.kinds import GENERIC, LEARNED
-from paritylab.replay.steps import Step, downstream, fold_padding, working
+from paritylab.replay.steps import Step, downstream, fold_padding, starts, working
 from paritylab.sides.hosts import Host
 
 _MOST_RERUNS = 3
@@ -52,13 +52,24 @@ def _moves(isolation: Isolation) -> dict[str, tuple[str, str] | None]:
     suspects = {link.key: link for link in isolation.suspects if link.isolated and not link.rule}
     moves: dict[str, tuple[str, str] | None] = {}
     for later in suspects.values():
-        read = {key for call in isolation.our_step(later) for key in call.inputs}
+        read = _read_by(isolation, later)
         for link in (suspects[key] for key in sorted(read & suspects.keys() - moves.keys())):
             if link.how != "map" and (pair := next(_true_pairs(isolation, link, later), None)):
                 moves[link.key] = pair
             elif link.tentative and _lies_inside_code(isolation, link):
                 moves[link.key] = None
     return moves
+
+
+def _read_by(isolation: Isolation, link: Link) -> set[str]:
+    """The pairs before this one, looking through those that only rearrange another."""
+    read = set(starts(isolation.our_step(link)))
+    for before in [isolation.links[key] for key in read if key in isolation.links]:
+        if before.passed and isolation.plan.ours.producer[before.key].op.only_moves:
+            read |= (
+                _read_by(isolation, before) if not working(isolation.our_step(before)) else set()
+            )
+    return read
 
 
 def _lies_inside_code(isolation: Isolation, link: Link) -> bool:
@@ -72,7 +83,8 @@ def _lies_inside_code(isolation: Isolation, link: Link) -> bool:
         [call.op.kind for call in working(fold_padding(step))]
         for step in (isolation.our_step(link), isolation.their_step(link))
     )
-    return not {*ours, *theirs}.isdisjoint(_OF_FORMULAS)
+    is_one_op = ours == theirs and len(ours) == 1 and ours != ["attention"]
+    return not is_one_op and not {*ours, *theirs}.isdisjoint(_OF_FORMULAS)
 
 
 def _true_pairs(isolation: Isolation, link: Link, later: Link) -> Iterator[tuple[str, str]]:

@@ -21,7 +21,8 @@ def padding_of(op: Op) -> Padding:
 
 def may_pad_unseen(case: Case, call: Call) -> bool:
     """Whether to guess even if their layer can be read, since code before it may pad too."""
-    unseen = any(not computable(each.op) or each.op.kind == "pad" for each in case.their_step)
+    ways = "pad", "index", "concat"
+    unseen = any(not computable(each.op) or each.op.kind in ways for each in case.their_step)
     return case.must_guess(call) or (case.guessing and unseen)
 
 

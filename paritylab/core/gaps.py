@@ -9,6 +9,7 @@ from paritylab.core.arrays import Array, Resident
 
 _CHUNK = 1 << 16  # elements; two inputs and their difference stay in cache
 MASKED = -9e3  # scores at or below this were masked out, and would swamp the norm
+_HUGE = 1e3
 _APART = 100  # times the rest; a tensor that is simply large has no such step
 
 
@@ -39,7 +40,7 @@ def measure(ours: Array, theirs: Array) -> Gap:
     scale = max(squares[:2])
     if (
         all(map(math.isfinite, squares))
-        and max(high, -low) < -MASKED
+        and max(high, -low) < _HUGE
         and (scale > 1e-18 or not worst)
     ):
         return Gap(math.sqrt(squares[2] / scale) if worst else 0.0, worst, max(high, -low))
@@ -84,7 +85,7 @@ def _measure_extremes(ours: Array, theirs: Array) -> Gap:
 def _huge(ours: Array, theirs: Array) -> Array:
     """Equal elements far above all others, such as a fill or a timestamp. They would set the scale."""
     sizes = np.abs(ours)
-    huge: Array = (sizes >= -MASKED) & np.isclose(ours, theirs, rtol=1e-6, atol=0)
-    rest = sizes[sizes < -MASKED]
+    huge: Array = (sizes >= _HUGE) & np.isclose(ours, theirs, rtol=1e-6, atol=0)
+    rest = sizes[sizes < _HUGE]
     stand_apart = rest.any() and _APART * rest.max() < sizes.min(where=huge, initial=np.inf)
     return huge & bool(stand_apart)

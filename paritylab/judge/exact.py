@@ -75,6 +75,10 @@ class ExactSpan:
     def is_rounding(self) -> bool:
         return self.budget.allows(self.gap) and self.is_sound()
 
+    def differs(self) -> bool:
+        """Whether the two are other functions, however far rounding might move either."""
+        return self._results is not None and not self.budget.allows(self.gap) and self.is_sound()
+
     @cached_property
     def gap(self) -> Gap:
         """Between the two results in float64, on the recorded inputs."""

@@ -7,9 +7,11 @@ import numpy as np
 
 from paritylab.budgets.budget import HALF, SINGLE, Budget, underflow
 from paritylab.core.arrays import Array
+from paritylab.isolate.links import Link
 from paritylab.judge.cancelling import formula_noise, kernel_noise
 from paritylab.judge.case import Case
 from paritylab.judge.exact import ExactSpan
+from paritylab.judge.reframe import mirrored
 from paritylab.judge.summing import is_one_pass_variance
 from paritylab.ops import computable, evaluate
 from paritylab.ops.kinds import LEARNED
@@ -22,15 +24,29 @@ _WIDEST = 1e-3  # in float32, a jittered budget past this proves nothing
 def full_budget(case: Case) -> Budget:
     """What rounding can explain: by jitter or, where both sides can be read, by float64."""
     link, budget = case.link, _jittered_budget(case)
-    doubtful = link.unit < HALF and budget.error > _WIDEST and link.isolated
-    if budget.allows(link.gap) and not doubtful:
+    if budget.allows(link.gap) and not _is_doubtful(link, budget):
         return budget
     span = ExactSpan.of(case.isolation, link)
     if span and span.is_rounding():
         return replace(link.budget.widened(link.gap), exact=True)
-    if doubtful and span and not span.budget.allows(span.gap) and span.is_sound():
-        return link.budget  # the two differ in exact arithmetic, whatever jitter can reach
-    return replace(budget, doubtful=doubtful and budget.allows(link.gap))
+    if span and span.differs():
+        return link.budget if _is_doubtful(link, budget) else budget
+    if not budget.allows(link.gap) and link.unit < HALF:
+        budget = _with_their_jitter(case, budget)
+    if not _is_doubtful(link, budget):
+        return budget
+    return replace(budget, doubtful=budget.allows(link.gap))
+
+
+def _is_doubtful(link: Link, budget: Budget) -> bool:
+    return link.unit < HALF and budget.error > _WIDEST and link.isolated
+
+
+def _with_their_jitter(case: Case, budget: Budget) -> Budget:
+    """The terms that cancel may be on their side only."""
+    view = mirrored(replace(case, budget=budget)) if case.link.gap.error < 0.5 else None
+    result = view.replay(view.step) if view and len(working(view.step)) > 1 else None
+    return budget if not view or result is None else view.budget_for(view.step, result)
 
 
 def _jittered_budget(case: Case) -> Budget:

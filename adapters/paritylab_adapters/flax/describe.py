@@ -281,7 +281,7 @@ PRIMITIVES: dict[str, Describer] = {
     **describe.ELEMENTWISE,
     **{name: describe.arithmetic(name) for name in ("add", "sub", "mul", "div", "pow")},
     **{f"reduce_{name}": describe.reduce(name) for name in ("sum", "max", "min")},
-    **dict.fromkeys(("convert_element_type", "copy", "stop_gradient"), describe.cast),
+    **dict.fromkeys(("convert_element_type", "copy", "stage", "stop_gradient"), describe.cast),
     "concatenate": lambda out, *arrays, dimension: describe.concat(out, arrays, dimension),
     "conv_general_dilated": _conv,
     "integer_pow": lambda out, x, y: describe.arithmetic("pow")(out, x, y),

@@ -80,7 +80,8 @@ def _pool(op: Op, padding: array_fixes.Pairs, counts_padding: bool) -> str:
     stride, dilation = tuple(op.settings["stride"]), op.settings["dilation"]
     arguments = f"(x, {op.window}, strides={stride}, padding={padding}"
     if op.settings["function"] == "mean":
-        return f"avg_pool{arguments}, count_include_pad={counts_padding})" * (max(dilation) == 1)
+        mean = f"avg_pool{arguments}, count_include_pad={counts_padding})"
+        return mean if max(dilation) == 1 else ""
     if max(dilation) == 1:
         return f"max_pool{arguments})"
     return (

@@ -27,22 +27,11 @@ _evaluate = mx.eval  # taken before any hook is set
 _KEPT_ALIVE = 16  # results, so that those of a compiled function can be recognised outside it
 _BINARY = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul", "and", "or", "xor")
 _IN_PLACE = {f"__i{name}__": name for name in _BINARY} | {"__setitem__": "setitem"}
+_UNARY = ("neg", "abs", "invert")
+_OTHERS = ("getitem", "eq", "ne", "lt", "le", "gt", "ge", "lshift", "rshift")
 _OPERATORS = {
-    f"__{name}__"
-    for name in (*_BINARY, *(f"r{name}" for name in _BINARY), "getitem", "neg", "abs", "invert")
-} | {
-    "__eq__",
-    "__ne__",
-    "__lt__",
-    "__le__",
-    "__gt__",
-    "__ge__",
-    "__lshift__",
-    "__rshift__",
-    "T",
-    "mT",
-    "real",
-    "imag",
+    *(f"__{name}__" for name in (*_BINARY, *(f"r{name}" for name in _BINARY), *_UNARY, *_OTHERS)),
+    *("T", "mT", "real", "imag"),
 }
 _NAMES = {
     **{"subtract": "sub", "multiply": "mul", "divide": "div", "truediv": "div", "power": "pow"},
@@ -79,15 +68,17 @@ class MlxCapture(Capture):
             return super().step(name, describer, run, *args, **kwargs)
 
     def layer(self, describer: Any, run: Any, /, *args: Any, **kwargs: Any) -> Any:
-        return (
-            super().layer(describer, run, *args, **kwargs)
-            if self.watching
-            else run(*args, **kwargs)
-        )
+        if not self.watching:
+            return run(*args, **kwargs)
+        return super().layer(describer, run, *args, **kwargs)
 
-    def module(self, path: str, kind: str, source: Any, inputs: Any, run: Any) -> Any:
+    def module(
+        self, path: str, kind: str, source: Any, inputs: Any, run: Any, weights: Any = dict
+    ) -> Any:
         with self._quiet_if_traced(inputs):
-            return super().module(path, kind, source, inputs, run) if self.watching else run()
+            if not self.watching:
+                return run()
+            return super().module(path, kind, source, inputs, run, weights)
 
     def _quiet_if_traced(self, inputs: Any) -> AbstractContextManager[None]:
         """A function that `mx.vmap` wrapped before the run gets arrays that hold no numbers."""
@@ -159,12 +150,12 @@ class MlxCapture(Capture):
             return run(x, *rest)
         with self.quiet():
             before, rest = self.known((x, rest))
-            if self.is_constant(x):  # it is about to become a value
+            if self.is_constant(x):  # its contents are about to be lost
                 before = mx.array(x)
                 self.are_constant([before])
             result = run(x, *rest)
-            if not all(map(self.is_constant, self.tensors_in((before, rest)))):
-                self.record(name, describer, x, (before, *rest), {})
+            constant = all(map(self.is_constant, self.tensors_in((before, rest))))
+            (self.prepare if constant else self.record)(name, describer, x, (before, *rest), {})
             return result
 
 

@@ -3,6 +3,7 @@
 Tensors are channels-last, and kernels are [out, *window, in].
 """
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -211,7 +212,7 @@ FUNCTIONS: dict[str, Describer] = {
     "softmax": describe.softmax(log=False, usual_axis=None),
     "split": describe.split,
     "take": describe.take,
-    "topk": lambda out, x, k, axis=-1: generic.top_k(out, x, k, axis, sorted=False),
+    "topk": partial(generic.top_k, sorted=False),
 }
 ACTIVATIONS: dict[str, Describer] = {
     **{

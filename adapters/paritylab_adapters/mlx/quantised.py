@@ -28,7 +28,8 @@ def _unpacked(
         wide = [part.astype(mx.float32) for part in (scales, biases)]
         weight = read(mx.dequantize(codes, *wide, group_size, bits))
         bits = 32 * codes.shape[-1] // weight.shape[-1]
-        return weight, Grid((0, 2**bits - 1), *_as_stored(scales, biases), name=f"{bits}-bit")
+        step, lowest = _as_stored(scales, biases)
+        return weight, Grid((0, 2**bits - 1), step, lowest, name=f"{bits}-bit")
     weight = read(mx.dequantize(codes, scales, None, group_size, bits, mode, dtype=mx.float32))
     if mode == "nvfp4":
         scale = read(scales).view(dtype_named("float8_e4m3fn"))

@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from functools import cache
 from typing import Any
 
 import mlx.core as mx
@@ -31,7 +30,6 @@ def tables_in(roots: Iterable[Any]) -> list[dict[Any, Any]]:
     return tables
 
 
-@cache
 def _may_hold_state(cls: type) -> bool:
     """A module or a cache may. Another library's object, such as a logger, leads everywhere."""
     if issubclass(cls, nn.Module) or cls.__module__.startswith("mlx"):

@@ -19,6 +19,7 @@ from paritylab_adapters.torch.side import TorchSide
 _ATTENTIONS = ("eager", "sdpa")
 _DTYPES = ("float32", "float64", "float16", "bfloat16")
 _PRETRAINING_HEADS = ("ForMaskedLM", "ForPreTraining")
+_MASK_EMBEDDINGS = ("masked_spec_embed", "mask_token")
 _SEEDED_TOKENS = 16
 
 
@@ -132,7 +133,11 @@ def load(text: str) -> HubSide:
             f"Cannot load {text}: {first_line(error)}\n"
             "Check the ID. For a model that needs its own code, load it in FILE.py:NAME."
         ) from None
-    if missing := sorted(found["missing_keys"]):
+    # What stands for a masked frame or patch is read only in training, and often not saved.
+    unused = {key for key in found["missing_keys"] if key.endswith(_MASK_EMBEDDINGS)}
+    for key in unused:
+        model.get_parameter(key).detach().zero_()
+    if missing := sorted(set(found["missing_keys"]) - unused):
         raise ParityError(
             f"hf:{repository} has no weights for {missing[0]} of {type(model).__name__}, which "
             f"would be random. Name a class that it was trained as: hf:{repository}:CLASS."

@@ -87,9 +87,11 @@ def by_name(ours: Sequence[Node], theirs: Sequence[Node]) -> Pairs:
 
 
 def _main_nodes(nodes: Sequence[Node]) -> list[Node]:
-    """One node for each layer name: a layer with a fused activation goes by what it learns."""
+    """One node for each layer name: its mark or, if it has a fused activation, what it learns."""
+    marks = {node.layer: node for node in nodes if node.calls[0].is_mark}
     counts = Counter(node.layer for node in nodes if node.family)
-    return [node for node in nodes if node.family and (node.learned or counts[node.layer] == 1)]
+    main = (node for node in nodes if node.family and (node.learned or counts[node.layer] == 1))
+    return [*marks.values(), *(node for node in main if node.layer not in marks)]
 
 
 def without_crossings(pairs: Pairs, ours: Sequence[Node], theirs: Sequence[Node]) -> Pairs:

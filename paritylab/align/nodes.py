@@ -87,7 +87,11 @@ def build_nodes(trace: Trace, other: Trace) -> list[Node]:
             trace.values[outputs[0]].size if outputs else 0,
             max(sizes),
         )
-        if call.op.kind in GENERIC and call.layer in learning and not node.learned:
+        if (
+            call.op.kind in GENERIC
+            and call.layer in learning
+            and not (node.learned or call.is_mark)
+        ):
             node.family = ANY if call.op.settings.get("type") == "activation" else None
         if call.name in fused:
             node.fused, node.weight_size = True, sum(sizes)
@@ -109,7 +113,7 @@ def _family(call: Call, trace: Trace) -> str | None:
     op = call.op
     if op.kind in GENERIC:
         is_layer = call.layer == call.parent or not trace.wired or weight_size(call) > 1
-        return ANY if is_layer or (call.guessed and not op.settings) else None
+        return ANY if is_layer or call.is_mark else None
     if op.kind == "arithmetic":
         makers = (trace.producer[key] for key in call.inputs)
         varying = sum(bool(each.inputs) or each.op.kind == "input" for each in makers)

@@ -15,7 +15,7 @@ from paritylab.inputs.reach import NOT_REACHED
 from paritylab.isolate.links import Isolation
 from paritylab.pipeline.quantised import without_rounding
 from paritylab.pipeline.recording import Recording, record_both
-from paritylab.pipeline.stages import Progress, conclude, examine
+from paritylab.pipeline.stages import Progress, conclude, examine, faults_of_whole_sides
 from paritylab.report.model import Report
 from paritylab.sides.hosts import Host, Run
 
@@ -100,12 +100,16 @@ class _Decoding:
             lambda doing: self.progress(f"Step {step}: {doing}"),
             self.earlier,
         )
+        unpaired = []
         if self.windows:  # a window is no run that could be repeated, so the prompt's stands in
             a, b = (
                 (recording.a, self.first.b) if recording.reruns_a else (self.first.a, recording.b)
             )
             recording = replace(recording, a=a, b=b)
-        return conclude(outcome, recording, self.options), outcome.isolation
+        else:
+            sides = recording.a, recording.b
+            unpaired = faults_of_whole_sides(outcome, *sides, self.options, weights=step == 1)
+        return conclude(outcome, recording, self.options, unpaired), outcome.isolation
 
     def _advance(self, recording: Recording, isolation: Isolation) -> None:
         sides = zip((recording.a, recording.b), self.options.cache)

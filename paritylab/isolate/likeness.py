@@ -74,7 +74,7 @@ def lacking_step(isolation: Isolation) -> dict[str, Target]:
 
 def _is_bare(trace: Trace, key: str) -> bool:
     op = trace.producer[key].op
-    return op.kind == "opaque" and not op.settings and not op.weights
+    return op.kind in ("opaque", "mark") and not op.settings and not op.weights
 
 
 def _unpaired(trace: Trace, paired: set[str]) -> list[str]:

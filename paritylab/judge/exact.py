@@ -21,6 +21,7 @@ from paritylab.budgets.masks import hidden_in
 from paritylab.core.arrays import Array, is_float, roundoff, without_low_bits
 from paritylab.core.gaps import Gap, measure
 from paritylab.graph import Call, Trace
+from paritylab.isolate.comparing import STEP_CALLS
 from paritylab.isolate.links import Isolation, Link
 from paritylab.judge.noise import rounding_noise
 from paritylab.ops import computable, evaluate
@@ -95,7 +96,7 @@ class ExactSpan:
         """What is left in float64: the rounding of weights and constants that are stored apart."""
         plan, unit = self.isolation.plan, min(self.link.unit, SINGLE)
         sides = (plan.ours, self.ours), (plan.theirs, self.theirs)
-        budget = cheap_budget(unit, *([allowance(c, t, unit) for c in step] for t, step in sides))
+        budget = cheap_budget(unit, *(_allowances(trace, step, unit) for trace, step in sides))
         if budget.allows(self.gap) or not self._results:
             return budget
         shared = {c.fingerprint for c in self.ours} & {c.fingerprint for c in self.theirs}
@@ -192,6 +193,16 @@ def _can_start(trace: Trace, link: Link) -> bool:
         or (scope is not None and link.key in scope.outputs)
         or any(reader.op.kind in LEARNED for reader in trace.consumers[link.key])
     )
+
+
+def _allowances(trace: Trace, step: Step, unit: float) -> list[float]:
+    """Of the step's calls, and of those that computed its constants earlier in the run."""
+    found = [allowance(call, trace, unit) for call in step]
+    if prepared := trace.prepared:
+        origins = {key for call in step for key in call.origins.values()}
+        calls = (call for key in origins for call in prepared.segment(key, (), STEP_CALLS))
+        found += [allowance(call, prepared, unit) for call in calls if call.inputs]
+    return found
 
 
 def _times(gap: Gap, factor: float) -> Gap:

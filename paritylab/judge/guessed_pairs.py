@@ -63,13 +63,9 @@ def _is_guess(isolation: Isolation, key: str) -> bool:
     if link and link.rule and link.rule.pattern != "*":
         return False
     other = plan.theirs.producer[target.key]
-    is_marked = target.how != "likeness" and (_is_mark(call) or _is_mark(other))
+    is_marked = target.how != "likeness" and (call.is_mark or other.is_mark)
     other_size = plan.ours.values[key].size != plan.theirs.values[target.key].size
     return other_size or (target.tentative and not is_marked)
-
-
-def _is_mark(call: Call) -> bool:
-    return call.guessed and call.op.kind == "opaque" and not call.op.settings
 
 
 def _is_product(call: Call) -> bool:
@@ -110,7 +106,7 @@ def _wrong_guesses(first: Isolation, trial: Isolation, sorted_rows: set[str]) ->
             harmless = all(spans.cancels_exactly(end, difference) for end in ends[key])
         else:
             harmless = all(spans.agrees(end, difference) for end in ends[key])
-        if harmless or key in sorted_rows or _misleads(first, guess, ends[key]):
+        if harmless or key in sorted_rows or _misleads(first, trial, guess):
             yield key
 
 
@@ -170,19 +166,18 @@ class _Spans:
         return max(span.gap, self._probed[code], key=lambda gap: gap.error)
 
 
-def _misleads(first: Isolation, guess: Link, ends: list[Link]) -> bool:
+def _misleads(first: Isolation, trial: Isolation, guess: Link) -> bool:
     """Whether going on with their value left the next pairs no better, in a span that differs."""
-    if any(2 * end.gap.error < first.links.get(end.key, end).gap.error for end in ends):
-        return True  # with two real faults in a row, the second is no better for keeping the first
     trace, key = first.plan.ours, guess.key
+    readers = {call.name for call in trace.consumers[key]}
+    after = [
+        link for link in first.suspects if any(c.name in readers for c in first.our_step(link))
+    ]
+    without = {**trial.links, **trial.passed_over}
+    if any(2 * without.get(link.key, link).gap.error < link.gap.error for link in after):
+        return True  # with two real faults in a row, the second is no better for keeping the first
     if not guess.tentative or guess.gap.error < _UNRELATED or _feeds_weights(trace, key):
         return False
     if first.failure and key not in list(first.links)[:-1]:
         return guess.drift is None  # a value of another shape ended the run, and this would too
-    readers = {call.name for call in trace.consumers[key]}
-    return any(
-        each.tentative
-        and each.gap.error > _UNRELATED
-        and any(call.name in readers for call in first.our_step(each))
-        for each in first.suspects
-    )
+    return any(link.tentative and link.gap.error > _UNRELATED for link in after)

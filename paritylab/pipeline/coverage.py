@@ -69,7 +69,7 @@ class _Layers:
                 call.layer in self.compared
                 or is_weighted(call)
                 or not (self.trace.wired or call.layer.partition("#")[0] == _UNNAMED)
-                or (call.guessed and not call.op.settings)  # a mark
+                or call.is_mark
                 or (call.layer == call.parent and _computes(call))
             )
         )

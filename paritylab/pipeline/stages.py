@@ -42,7 +42,7 @@ def judge(
     with without_rounding(recording, options) as unrounded:
         floats = unrounded.recording
         outcome = examine(floats, options, progress)
-        unpaired = _faults_of_whole_sides(outcome, floats.a, floats.b, options)
+        unpaired = faults_of_whole_sides(outcome, floats.a, floats.b, options)
         report = unrounded.amend(conclude(outcome, floats, options, unpaired))
     report = with_front_ends(report, recording.input)
     if report.verdict != "match" or options.only or not chooses_input(a.host, b.host, options):
@@ -123,11 +123,13 @@ def _repeatable_runs(recording: Recording, options: Options) -> list[Run]:
     return [run for run, is_cut in runs if run.host.profile.live and not is_cut]
 
 
-def _faults_of_whole_sides(outcome: Outcome, a: Run, b: Run, options: Options) -> list[Finding]:
+def faults_of_whole_sides(
+    outcome: Outcome, a: Run, b: Run, options: Options, weights: bool = True
+) -> list[Finding]:
     """Those that belong to no pair: in compiled code, or in weights that the input did not reach."""
     if options.only or options.in_turn or outcome.isolation.untrusted:
         return []
     faults, notes = compiled_findings(a, b, outcome.isolation)
     outcome.notes.extend(notes)
-    excused = outcome.faults or outcome.undone or options.tolerances
+    excused = outcome.faults or outcome.undone or options.tolerances or not weights
     return faults if excused else [*faults, *idle_weight_faults(a, b)]

@@ -215,6 +215,8 @@ class Tape:
     def mark(self, name: str, activation: T) -> T:
         """Record the result of whatever ran since the last call as a layer of this name."""
         frame, key = self._frames[-1], self.key(activation)
+        if key and self.is_current(activation):
+            return self._emit(self._count(name), partial(Op, "mark"), (key,), activation)
         inputs = (key,) if key else frame.latest
         return self._emit(self._count(name), lambda: Op("opaque"), inputs, activation, guessed=True)
 

@@ -87,3 +87,10 @@ def test_a_window_that_the_prompt_does_not_fill_is_noted(tmp_path):
 def test_a_side_that_cannot_load_is_refused(llama, side, message):
     with pytest.raises(paritylab.ParityError, match=message):
         paritylab.diff(side.format(llama), f"hf:{llama}", IDS)
+
+
+def test_a_row_that_no_token_reached_is_compared_too(llama):
+    model, _ = load_model(llama)
+    model.model.embed_tokens.weight[31] = 0
+    (fault,) = paritylab.diff(f"hf:{llama}", model, IDS, decode=1).faults
+    assert (fault.cause, fault.phase) == ("weights-differ", "step 1")

@@ -13,8 +13,8 @@ from paritylab.judge.case import Case
 from paritylab.judge.exact import ExactSpan
 from paritylab.judge.reframe import mirrored
 from paritylab.judge.summing import is_one_pass_variance
-from paritylab.ops import computable, evaluate
-from paritylab.ops.kinds import LEARNED
+from paritylab.ops import evaluate
+from paritylab.ops.kinds import GENERIC, LEARNED
 from paritylab.replay.steps import can_shake, starts, working
 
 _MOST_NOISE = 4  # times the typical error, in any one element
@@ -82,7 +82,7 @@ def _noises(case: Case) -> Iterator[Array | None]:
             yield kernel_noise(op, [case.value(key)], case.link.unit)
     if len(inputs) == 1 and all(c.op.kind not in LEARNED for c in ours) and is_elementwise(*inputs):
         for step, result in ((ours, case.ours), (theirs, case.theirs)):
-            if len(step) > 1 or not all(computable(call.op) for call in step):
+            if len(step) > 1 or any(call.op.kind in GENERIC for call in step):
                 yield formula_noise(case.value(*inputs), result, case.link.unit)
 
 

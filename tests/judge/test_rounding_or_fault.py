@@ -104,7 +104,7 @@ def test_a_slight_ramp_in_half_precision_is_not_taken_for_a_factor():
     ramp = Apply(lambda x: x * torch.linspace(1, 1.05, 12).to(x.dtype))
     b = model(body=conv(), ramp=ramp, last=conv()).bfloat16()
     for report in either_way(a, b):
-        assert [fault.cause for fault in report.faults] == ["unknown"]
+        assert [fault.cause for fault in report.faults] == ["code"]
 
 
 def faint(factor):

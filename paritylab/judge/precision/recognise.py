@@ -30,7 +30,7 @@ def coarser_arithmetic(case: Case, step: Step | None = None) -> Precision | None
         return None  # the other kinds of case imitate an arithmetic already
     if not changed and (table := rounded_table(case)):
         return Precision(*(f"a {dtype} table" for dtype in table[:2]), table[2])
-    plain = case.replay(step)
+    plain = case.replay(step) if case.link.unit else None  # no precision excuses other ids
     if plain is None:
         return None
     budget = case.budget_for(step, plain)

@@ -1,7 +1,7 @@
 """Start both sides, feed them and record them."""
 
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -18,8 +18,8 @@ from paritylab.inputs.front_ends import prepared_input
 from paritylab.inputs.options import Options
 from paritylab.sides.base import Feed
 from paritylab.sides.hosts import Host, LocalHost, Run
-from paritylab.sides.remote import WorkerHost
-from paritylab.sides.specs import Spec
+from paritylab.sides.remote import GuestHost, WorkerHost
+from paritylab.sides.specs import Saved, Spec
 
 
 @dataclass(frozen=True)
@@ -32,24 +32,37 @@ class Recording:
 
 @contextmanager
 def hosting(
-    *specs: Spec, workers: bool = False, verbose: bool = False, timeout: float | None = None
+    *specs: Spec,
+    workers: bool = False,
+    verbose: bool = False,
+    timeout: float | None = None,
+    share: bool = False,
 ) -> Iterator[list[Host]]:
-    """Hosts for A and B, with a shared temporary folder. Nothing is left of either afterwards."""
+    """Hosts for A and B, with a shared temporary folder. Nothing is left of either afterwards.
+
+    With `share`, two published models of one framework run in one worker. The user's own code never
+    does, since it may change the framework's global settings.
+    """
     with ExitStack() as stack:
         temporary = tempfile.TemporaryDirectory(prefix="paritylab-", ignore_cleanup_errors=True)
         folder = Path(stack.enter_context(temporary))
         hosts: list[Host] = []
         for role, spec in zip("AB", specs):
-            remote = workers and spec.needs_worker
-            hosts.append(
-                WorkerHost(role, spec, folder, verbose, timeout)
-                if remote
-                else LocalHost(role, spec, folder)
-            )
+            if not (workers and spec.needs_worker):
+                hosts.append(LocalHost(role, spec, folder))
+            elif share and hosts and isinstance(hosts[0], WorkerHost) and _are_published(specs):
+                hosts.append(GuestHost(role, spec, hosts[0]))
+            else:
+                hosts.append(WorkerHost(role, spec, folder, verbose, timeout))
             stack.callback(hosts[-1].close)
         for spec in specs:
             spec.prepare(folder)
         yield hosts
+
+
+def _are_published(specs: Sequence[Spec]) -> bool:
+    prefixed = [each for each in specs if isinstance(each, Saved) and each.is_published]
+    return len(prefixed) == len(specs) and len({each.adapter.name for each in prefixed}) == 1
 
 
 def record_both(a: Host, b: Host, options: Options) -> Recording:

@@ -14,6 +14,7 @@ class LoadedSide:
     def __init__(self, spec: Spec, folder: Path) -> None:
         self.spec, self.folder = spec, folder
         self._undo = ExitStack()
+        self._guest: LoadedSide | None = None
 
     @cached_property
     def side(self) -> Side:
@@ -21,6 +22,11 @@ class LoadedSide:
 
     def run(self, job: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         return job(self.side, *args, **kwargs)
+
+    def for_guest(self, spec: Spec, task: Callable[["LoadedSide"], Any]) -> Any:
+        """Do a task on the second side that shares this process."""
+        self._guest = self._guest or LoadedSide(spec, self.folder)
+        return task(self._guest)
 
     def swap(self, change: Callable[..., Side], /, *args: Any, **kwargs: Any) -> None:
         self.side = self.run(change, *args, **kwargs)

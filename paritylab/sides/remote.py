@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from operator import methodcaller
 from pathlib import Path
 from typing import Any
 
@@ -63,8 +64,9 @@ class WorkerHost(Host):
         self._thread = ThreadPoolExecutor(1)
         self._thread.submit(self._send, self.spec)
 
-    def start(self, task: Callable[[LoadedSide], T]) -> Future[T]:
-        return self._thread.submit(self._ask, task)
+    def start(self, task: Callable[[LoadedSide], T], asker: Host | None = None) -> Future[T]:
+        """A failure is reported under the name of the `asker`, if that is another host."""
+        return self._thread.submit(self._ask, task, asker or self)
 
     def _send(self, message: object) -> None:
         assert self._process.stdin
@@ -75,7 +77,7 @@ class WorkerHost(Host):
         self._timed_out = True
         self.kill()
 
-    def _ask(self, request: object) -> Any:
+    def _ask(self, request: object, asker: Host) -> Any:
         assert self._process.stdout
         longest = threading.TIMEOUT_MAX
         timer = threading.Timer(min(self._timeout or longest, longest), self._expire)
@@ -84,11 +86,11 @@ class WorkerHost(Host):
             self._send(request)
             answer, error = pickle.load(self._process.stdout)
         except (EOFError, OSError, pickle.UnpicklingError):
-            raise self._named(RunError(self._last_words())) from None
+            raise asker._named(RunError(self._last_words())) from None
         finally:
             timer.cancel()
         if error:
-            raise self._named(error) if isinstance(error, ParityError) else error
+            raise asker._named(error) if isinstance(error, ParityError) else error
         return answer
 
     def _last_words(self) -> str:
@@ -103,6 +105,20 @@ class WorkerHost(Host):
         return f"crashed ({how}). " + (
             f"Its last output:\n{tail}" if tail else "Run the model on its own to see why."
         )
+
+
+class GuestHost(Host):
+    """Runs its side in another host's worker, so that their framework is imported once."""
+
+    def __init__(self, role: str, spec: Spec, worker: WorkerHost) -> None:
+        super().__init__(role, spec, worker.folder)
+        self._worker = worker
+
+    def start(self, task: Callable[[LoadedSide], T]) -> Future[T]:
+        return self._worker.start(methodcaller("for_guest", self.spec, task), self)
+
+    def close(self) -> None:
+        self._worker.kill()
 
 
 def _concerns_user(line: str) -> bool:

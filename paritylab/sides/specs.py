@@ -73,6 +73,10 @@ class Saved(Spec):
     adapter: Adapter
     setup: Setup
 
+    @property
+    def is_published(self) -> bool:
+        return self.label.partition(":")[0] in self.adapter.prefixes
+
     def load(self, folder: Path) -> Side:
         side: Side = parts(self.adapter)["loading"].load(self.label, self.setup)
         return side

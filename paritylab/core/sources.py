@@ -8,10 +8,9 @@ import sys
 import sysconfig
 import weakref
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache, lru_cache, wraps
-from itertools import dropwhile, islice, takewhile
 from pathlib import Path
 from types import FrameType
 from typing import Any, NamedTuple
@@ -65,25 +64,30 @@ def is_users(file: str) -> bool:
     return INSTALLED.isdisjoint(Path(file).parts) and is_model_code(file)
 
 
-def _running() -> Iterator[Source]:
-    """The lines that are running now, innermost first, as far out as the side that runs them."""
-    frame: FrameType | None = sys._getframe(2)
-    while frame and frame.f_globals.get("__package__") != "paritylab.sides":
-        yield Source(frame.f_code.co_filename, frame.f_lineno)
-        frame = frame.f_back
+def _outwards(frame: FrameType | None, wanted: Callable[[str], bool]) -> FrameType | None:
+    """The first frame from this one on whose file is `wanted`, within the side that is running."""
+    while frame and not wanted(frame.f_code.co_filename):
+        frame = None if frame.f_globals.get("__package__") == "paritylab.sides" else frame.f_back
+    return frame
+
+
+def _line_of(frame: FrameType | None) -> Source | None:
+    return Source(frame.f_code.co_filename, frame.f_lineno) if frame else None
 
 
 def calling_line() -> Source | None:
     """The innermost line of the user's model that is running now."""
-    return next((line for line in _running() if is_users(line.file)), None)
+    return _line_of(_outwards(sys._getframe(1), is_users))
 
 
 def running_lines() -> tuple[Source | None, Source | None, tuple[Source, ...]]:
     """`calling_line`, the innermost line of model code, and the lines that called that directly."""
-    outwards = dropwhile(lambda line: not is_model_code(line.file), _running())
-    direct = takewhile(lambda line: is_model_code(line.file), outwards)
-    line, *callers = dict.fromkeys(islice(direct, _CALLERS + 2)) or [None]
-    return calling_line(), line, tuple(filter(None, callers[:_CALLERS]))
+    innermost = frame = _outwards(sys._getframe(1), is_model_code)
+    lines: dict[Source, None] = {}  # a comprehension has a frame of its own on the same line
+    while frame and len(lines) <= _CALLERS and is_model_code(frame.f_code.co_filename):
+        lines[Source(frame.f_code.co_filename, frame.f_lineno)] = None
+        frame = frame.f_back
+    return _line_of(_outwards(innermost, is_users)), _line_of(innermost), tuple(lines)[1:]
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """What an adapter says that a layer computes must be what the layer really computes."""
 
+import math
 import tempfile
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from torch.nn import functional as F
 
 from paritylab.core.gaps import measure
 from paritylab.ops import computable, evaluate
+from paritylab.ops.statistics import is_sorted_rightly
 from paritylab.sides.base import Feed
 from paritylab.sides.specs import wrap
 from shared_models.plain import noise, trained
@@ -181,3 +183,27 @@ def test_keras_windows(size, window, stride, padding, name):
 )
 def test_keras_layers(make):
     assert_described(make(), noise(2, 4, 6))
+
+
+def test_erf_is_exact_in_float64():
+    x = np.concatenate([np.linspace(-7, 7, 40_001), [1e-300, np.inf, -np.inf, np.nan]])
+    (found,) = evaluate(Op("activation", {"function": "erf"}), [x])
+    np.testing.assert_allclose(found, [math.erf(each) for each in x], rtol=2e-15)
+
+
+def test_complex_numbers_are_widened_and_integers_are_not():
+    times = Op("arithmetic", {"function": "mul"})
+    assert evaluate(times, [np.complex64([1j])] * 2)[0].dtype == np.complex128
+    assert evaluate(times, [np.int64([2**31 + 1])] * 2)[0] == (2**31 + 1) ** 2
+
+
+def test_a_sort_may_choose_among_ties_and_nothing_else():
+    x, top_two = (
+        np.array([3, 1, 3, 2]),
+        {"axis": 0, "returns": ["indices"], "descending": True, "k": 2},
+    )
+    assert is_sorted_rightly(x, [np.array([2, 0])], **top_two)
+    assert not is_sorted_rightly(x, [np.array([0, 3])], **top_two)
+    top_three = top_two | {"k": 3}
+    assert not is_sorted_rightly(x, [np.array([3, 0, 2])], **top_three)
+    assert is_sorted_rightly(x, [np.array([3, 0, 2])], **top_three, pivot=3)

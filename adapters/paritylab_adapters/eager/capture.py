@@ -25,6 +25,8 @@ from paritylab_adapters.eager.constants import (
 )
 from paritylab_adapters.eager.describe import Describer, plain_settings
 
+_PLAIN = frozenset({bool, int, float, str, slice, type(None)})
+
 
 class Capture:
     """A tensor is a constant (made without the model's inputs) or else a recorded value."""
@@ -48,6 +50,14 @@ class Capture:
         """For a framework with operations that go unseen, where that has to be remembered."""
 
     def tensors_in(self, tree: Any) -> list[Any]:
+        """This runs several times for every op, so the usual arguments take a short way."""
+        if type(tree) in (tuple, list, dict):
+            members = tree.values() if type(tree) is dict else tree
+            return [
+                x for each in members if type(each) not in _PLAIN for x in self.tensors_in(each)
+            ]
+        if self.tensors.holds(tree):
+            return [tree]
         return [leaf for leaf in leaves(tree).values() if self.tensors.holds(leaf)]
 
     def recognised(self, tree: Any) -> Any:

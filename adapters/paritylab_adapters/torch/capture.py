@@ -177,43 +177,42 @@ class TorchCapture(WritingCapture):
 
     def run(self, func: Any, name: str, args: Any, kwargs: Any) -> Any:
         """Run one of torch's functions and record it."""
-        self.recognised((args, kwargs))
+        self.recognised(given := self.tensors_in((args, kwargs)))
         target = kwargs.get("out", args[0] if args and writes_first(func) else None)
         if isinstance(target, torch.Tensor):
-            self.before_writing(target, (args, kwargs))
+            self.before_writing(target, given)
         overwritten = self._overwritten(func, args, kwargs)
         earlier = {id(t): self.as_it_was(t, about_to_write(t)) for t in overwritten}
         result = func(*args, **kwargs)
         output = args[0] if name == "setitem" else result
-        if not isinstance(output, torch.Tensor | tuple | list) or not (
-            made := self.tensors_in(output)
-        ):
+        made = self.tensors_in(output) if isinstance(output, torch.Tensor | tuple | list) else []
+        if not made:
             if name in _READERS and args:
                 self.tape.hand_out(args[0])
             return result
-        in_place = False
-        if among(made[0], self.tensors_in((args, kwargs))):
-            if not (self.tape.key(made[0]) or self.is_constant(made[0])):
-                return result  # it is part of the unhooked code that made this tensor
-            if not self.tape.is_current(made[0]) or made[0].is_inference():
-                in_place = True
-            elif name.startswith("dropout"):
-                output = made[0].view_as(made[0])
-            else:
-                return result  # it did nothing, like `contiguous` on a contiguous tensor
+        in_place = among(made[0], given)
+        if in_place and not (earlier or self._may_have_changed(made[0], given)):
+            if not (name.startswith("dropout") and self.tape.key(made[0])):
+                return result
+            output, in_place = made[0].view_as(made[0]), False  # it is a layer all the same
         if name in _UNINITIALISED:
             output.zero_()
         if earlier:
             args = map_leaves(lambda _, leaf: earlier.get(id(leaf), leaf), args)
-        elif (
-            in_place
-            and self.is_constant(made[0])
-            and all(map(self.is_constant, self.tensors_in((args, kwargs))))
-        ):
-            return result
-        kwargs = {key: each for key, each in kwargs.items() if key != "out" or not in_place}
-        output = self._record(func, name, output, args, kwargs, in_place or bool(earlier), in_place)
+        if in_place:
+            kwargs = {key: each for key, each in kwargs.items() if key != "out"}
+        output = self._record(func, output, args, kwargs, in_place, not (in_place or earlier))
         return result if name == "setitem" else output
+
+    def _may_have_changed(self, returned: Any, given: list[Any]) -> bool:
+        """Of an argument that a function returned, as `contiguous` does when it has nothing to do.
+
+        One that no call made is still part of the unhooked code that is making it.
+        """
+        if self.is_constant(returned):
+            return not all(map(self.is_constant, given))
+        is_same = self.tape.is_current(returned) and not returned.is_inference()
+        return bool(self.tape.key(returned)) and not is_same
 
     def _overwritten(self, func: Any, args: Any, kwargs: Any) -> list[Any]:
         if name_of(func) == "batch_norm" and kwargs.get("training"):
@@ -222,8 +221,9 @@ class TorchCapture(WritingCapture):
         return self.tensors_in(args[:1]) if writes else []
 
     def _record(
-        self, func: Any, name: str, output: Any, args: Any, kwargs: Any, wrote: bool, in_place: bool
+        self, func: Any, output: Any, args: Any, kwargs: Any, in_place: bool, repeatable: bool
     ) -> Any:
+        name = name_of(func)
         call = name, describer_of(func), output, args, kwargs
         op, inputs = self.describe(*call)
         if op.kind == "opaque":
@@ -238,7 +238,7 @@ class TorchCapture(WritingCapture):
             for x in inputs
         ]
         # Only now is it known which arguments are values, and one may have just been replaced.
-        if not wrote and self.tape.stand_ins.within(given) is not given:
+        if repeatable and self.tape.stand_ins.within(given) is not given:
             args, kwargs = self.tape.stand_ins.within((args, kwargs))
             output = func(*args, **kwargs)
         for tensor in self.tensors_in(output):
@@ -250,4 +250,5 @@ class TorchCapture(WritingCapture):
         return output
 
     def _key(self, tensor: Any) -> str | None:
-        return super()._key(tensor if self.is_constant(tensor) else self.tape.adopt(tensor))
+        is_known = self.tape.is_current(tensor) or self.is_constant(tensor)
+        return super()._key(tensor if is_known else self.tape.adopt(tensor))

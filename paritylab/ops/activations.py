@@ -88,7 +88,7 @@ def activation(x: Array, *, function: str, **parameters: Any) -> Any:
 
 
 def softmax(x: Array, *, axes: Sequence[int], log: bool = False) -> Any:
-    shifted = x - x.max(tuple(axes), keepdims=True)
+    shifted = x - x.max(tuple(axes), keepdims=True, initial=-np.inf)
     powers = np.exp(shifted)
     total = powers.sum(tuple(axes), keepdims=True)
     return shifted - np.log(total) if log else powers / total

@@ -18,7 +18,7 @@ def dense(
     out_shape: Sequence[int] | None = None,
 ) -> Any:
     """`weight` is [out, in]. It spans the last `in_axes` axes, which become `out_shape`."""
-    y = x.reshape(-1, math.prod(x.shape[-in_axes:])) @ weight.T
+    y = x.reshape(math.prod(x.shape[:-in_axes]), math.prod(x.shape[-in_axes:])) @ weight.T
     if bias is not None:
         y += bias
     return y.reshape(*x.shape[:-in_axes], *(out_shape or weight.shape[:1]))

@@ -15,6 +15,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from paritylab.core.gaps import measure
+from paritylab.graph import Op
 from paritylab.ops import computable, evaluate
 from paritylab.ops.statistics import is_sorted_rightly
 from paritylab.sides.base import Feed

@@ -151,7 +151,7 @@ def extreme(largest: bool, returns: Sequence[str] = ("indices",)) -> Describer:
     def describe(out: Any, x: Any, axis: int | None = None, keepdims: bool = False) -> Described:
         settings = {"axis": axis, "returns": tuple(returns), "descending": largest, "k": 1}
         op = Op("sort", {**settings, "keepdims": keepdims})
-        return None if keepdims and axis is None else (op, [x])
+        return None if (keepdims and axis is None) or not x.ndim else (op, [x])
 
     return describe
 

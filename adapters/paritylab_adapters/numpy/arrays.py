@@ -74,7 +74,10 @@ class WatchedFunction:
         self.__wrapped__ = function
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return _call(self.__wrapped__.__name__, self.__wrapped__, args, kwargs)
+        function = self.__wrapped__
+        if isinstance(function, np.ufunc) and len(args) > function.nin:
+            args, kwargs = args[: function.nin], {"out": args[function.nin :], **kwargs}
+        return _call(function.__name__, function, args, kwargs)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.__wrapped__, name)

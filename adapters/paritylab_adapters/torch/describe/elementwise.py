@@ -129,7 +129,7 @@ _ACTIVATIONS = "abs cos erf exp log mish neg relu relu6 rsqrt selu sigmoid silu 
 _SAME_NAMES = """
     acos acosh angle asin asinh atan atan2 atanh bitwise_and bitwise_or bitwise_xor ceil complex conj
     copysign cosh erfc exp2 expm1 floor fmod hypot imag isfinite isin isinf isnan isneginf isposinf
-    lerp log10 log1p log2 log_sigmoid logaddexp logical_and logical_not logical_or logical_xor logit
+    lerp log10 log1p log2 log_sigmoid logaddexp logical_and logical_not logical_or logical_xor
     polar real reciprocal sign sinc sinh tan trunc xlogy
 """
 _OTHER_NAMES = {
@@ -168,6 +168,7 @@ describe_all(
         "hardswish": _activation("hard_swish"),
         "leaky_relu": _activation("leaky_relu", "negative_slope", slope=0.01),
         "log_softmax": _softmax(log=True),
+        "logit special_logit": lambda out, input: _plain("logit")(out, input),
         "nan_to_num": generic.nan_to_num,
         "rfloordiv": _plain("floor_divide", reverse=True),
         "rmod": _plain("remainder", reverse=True),

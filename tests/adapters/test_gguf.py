@@ -176,6 +176,7 @@ def test_wrong_metadata_is_named_by_its_key(kind, path):
     assert f"{key} to 1e-6" in report.faults[0].fix
     report = paritylab.diff(model, write_gguf(model, path, kind, {"rope.freq_base": 500.0}), IDS)
     assert {(fault.cause, fault.confirmed) for fault in report.faults} == {("rope", True)}
+    assert "rope.freq_base to 10000" in report.faults[0].fix
 
 
 @needs_llama
@@ -194,6 +195,7 @@ def test_decoding_goes_through_llama_cpp_s_cache(path):
     report = paritylab.diff(model, write_gguf(model, path), IDS, decode=3)
     assert report.verdict == "match"
     assert "step 3" in {row.phase for row in report.layers}
+    assert paritylab.diff(model, write_gguf(model, path, "Q8_0"), IDS, decode=2).verdict == "match"
 
 
 @needs_llama

@@ -45,7 +45,7 @@ def truth_of(pair: Pair, built: Built | None = None) -> Truth:
         pair,
         str(getattr(reference, "config", "")),
         fingerprint(reference),
-        source_of(measure, _epsilons_differ, built.run_port),
+        source_of(measure, _with_weights_as_ported, _epsilons_differ, built.run_port),
         _CORRECT,
         _WRONG,
     )

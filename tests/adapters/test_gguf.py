@@ -190,8 +190,9 @@ def test_keys_that_were_not_permuted_are_named_by_their_tensor(path):
 
 
 @needs_llama
-def test_decoding_goes_through_llama_cpp_s_cache(path):
-    model = tiny()
+@pytest.mark.parametrize("model_type", ["llama", "olmoe"])
+def test_decoding_goes_through_llama_cpp_s_cache(model_type, path):
+    model = tiny(model_type, num_key_value_heads=4 if model_type == "olmoe" else 2)
     report = paritylab.diff(model, write_gguf(model, path), IDS, decode=3)
     assert report.verdict == "match"
     assert "step 3" in {row.phase for row in report.layers}

@@ -13,7 +13,7 @@ from paritylab_adapters.litert.loading import load
 from shared_models.adapters import assert_ops_reproduce, faults
 
 IMAGES = np.random.default_rng(0).standard_normal((8, 12, 12, 3), np.float32)
-IDS = np.random.default_rng(0).integers(0, 30, (8, 6), np.int32)
+IDS = np.arange(30, dtype=np.int32).reshape(5, 6)
 
 
 def seeded(inputs, output):

@@ -2,6 +2,9 @@
 
 A node may take several neutral calls, such as a scale, a mask and a softmax. The last is its
 `kernel`, whose result is llama.cpp's own. The others, and all views, are computed in NumPy.
+
+A single position needs fewer reshapes than a prompt. So whatever a quantised call reads is named
+otherwise than "reshape", and then has the same key in every decoding step.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -59,10 +62,10 @@ class Recorder:
         stale = shown is not result or any(value.stale for value in inputs)
         return Value(shown, stale, inputs[0].head if inputs else 0)
 
-    def reshape(self, value: Value, shape: Sequence[int]) -> Value:
+    def reshape(self, value: Value, shape: Sequence[int], name: str = "reshape") -> Value:
         if value.shape == tuple(shape):
             return value
-        return self.compute("reshape", Op("reshape", {"shape": (self.rows, *shape)}), value)
+        return self.compute(name, Op("reshape", {"shape": (self.rows, *shape)}), value)
 
     def transpose(self, value: Value, *order: int) -> Value:
         """`order` does not count the batch."""

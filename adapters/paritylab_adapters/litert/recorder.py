@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -79,11 +80,8 @@ class Recorder:
         if described.op.kind == "dense":  # FULLY_CONNECTED also flattens the leading axes
             leading = inputs[0].shape[: -described.op.settings.get("in_axes", 1)]
             results = [results[0].reshape(*leading, -1)]
-        name, op = (
-            operator.type.lower(),
-            lambda: completed(described, operator, seen, self._origins),
-        )
-        self._latest = self.tape.call(name, op, inputs, results)
+        op = partial(completed, described, operator, seen, self._origins)
+        self._latest = self.tape.call(operator.type.lower(), op, inputs, results)
         if results[0].shape != shape:
             flat, reshape = self._latest[0].reshape(shape).copy(), Op("reshape", {"shape": shape})
             self._latest = self.tape.call("reshape", lambda: reshape, self._latest, [flat])

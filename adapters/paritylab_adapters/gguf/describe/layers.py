@@ -43,7 +43,7 @@ def experts(run: Recorder, step: Step) -> Value:
         grids = {"1": _transposed(grid)} if (grid := weight.grid()) else {}
         return replace(weight.rounding(), grids=grids, kernel="MUL_MAT_ID").on(op)
 
-    inputs = [run.reshape(run.read(x), (*x.shape[1:3], 1, x.shape[3])), run.read(chosen, 2)]
+    inputs = [run.reshape(run.read(x), (*x.shape[1:3], 1, x.shape[3]), "rows"), run.read(chosen, 2)]
     tokens, count, width = step.last.shape[1:]
     result = run.kernel(step, "experts", describe, inputs, (tokens, count, 1, width))
     return run.reshape(result, (tokens, count, width))

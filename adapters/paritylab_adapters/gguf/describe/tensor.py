@@ -83,7 +83,7 @@ def copy(run: Recorder, step: Step) -> Value | None:
     if node.type != node.sources[0].type:
         return None
     x, op = run.read(node.sources[0]), Op("reshape", {"shape": (run.rows, *node.sizes)})
-    return run.kernel(step, "reshape", op, [x], node.sizes, head=x.head)
+    return run.kernel(step, node.op.lower(), op, [x], node.sizes, head=x.head)
 
 
 def rows(run: Recorder, step: Step) -> Value | None:

@@ -77,7 +77,11 @@ class Audit:
 
     def originals(self) -> dict[str, str]:
         """For each layer whose weights were found, the other side's layer that has them."""
-        found = [(call.layer, each.original.call.layer) for call, _, each in self._judged() if each]
+        found = [
+            (call.layer, each.original.call.layer)
+            for call, _, each in self._judged()
+            if each and each.original.shape
+        ]
         return dict(reversed(found))
 
     def doubt(self, other: Trace) -> Doubt | None:

@@ -19,6 +19,7 @@ from paritylab.ops.kinds import LINEAR
 from paritylab.ops.quantisation import unquantised
 
 ALIKE = 0.6  # two bits leave an error of about 0.4, and unrelated weights are 1.4 apart
+_IN_ACTIVATIONS = (math.sqrt(2), math.sqrt(2 / math.pi), 0.044715, 1.702, 6.0)
 _USUAL_EPS = (1e-5, 1e-3, 1e-4, 1e-6, 1e-2, 0.0)
 
 
@@ -85,7 +86,7 @@ def distance(ours: Array, theirs: Array) -> float:
 class Originals:
     def __init__(self, trace: Trace) -> None:
         self.by_size: dict[int, list[Original]] = defaultdict(list)
-        for original in _originals(trace):
+        for original in (*_originals(trace), *_numbers(trace)):
             self.by_size[math.prod(original.shape)].append(original)
 
     def nearest(self, weight: Array) -> Original | None:
@@ -121,6 +122,21 @@ def _originals(trace: Trace) -> Iterator[Original]:
             yield from _as_factor_and_shift(trace, call)
         if not call.inputs and call.op.kind != "input":
             yield from _constants(trace, call)
+
+
+def _numbers(trace: Trace) -> Iterator[Original]:
+    """Settings such as an eps, and the numbers in formulas, which a converter stores as weights."""
+    holders: dict[float, Call] = {}
+    for call in trace.calls:
+        for number in (each for each in call.op.settings.values() if isinstance(each, float)):
+            holders.setdefault(number, call)
+        for number in _IN_ACTIVATIONS if call.op.kind == "activation" else ():
+            holders.setdefault(number, call)
+    for number, call in holders.items():
+        for value in (number, 1 / number) if number else ():
+            yield Original(
+                replace(call, op=Op("table", {}, {"0": np.array(value, np.float32)})), "0", ()
+            )
 
 
 def _as_factor_and_shift(trace: Trace, norm: Call) -> Iterator[Original]:

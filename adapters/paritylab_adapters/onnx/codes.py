@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from paritylab.core.arrays import Array, is_float
+from paritylab.core.arrays import Array, Shape, is_float
 from paritylab.ops.quantisers import Codes, Grid, Quantiser, nearest
 
 
@@ -33,6 +33,7 @@ class Coding:
         zero = np.zeros(scale.shape, dtype) if zero is None else zero
         if scale.size == zero.size == 1 and not block:
             return cls(scale.reshape(()), zero.reshape(()))
+        scale, zero = np.broadcast_arrays(scale, zero)
         return cls(scale, zero, axis, block)
 
     def reads_as(self, other: "Coding") -> bool:
@@ -40,8 +41,13 @@ class Coding:
         return self.axis == other.axis and all(np.array_equal(*pair) for pair in pairs)
 
     @property
+    def is_single(self) -> bool:
+        """Whether one scale serves the whole tensor."""
+        return not self.scale.ndim
+
+    @property
     def attributes(self) -> dict[str, int]:
-        return {"axis": self.axis} if self.scale.ndim else {}
+        return {} if self.is_single else {"axis": self.axis}
 
     def quantiser(self) -> Quantiser:
         scale, zero = (x.astype(np.float64).tolist() for x in (self.scale, self.zero))
@@ -50,27 +56,28 @@ class Coding:
         return Quantiser(codes_of(self.zero.dtype), scale, zero, self.axis)
 
     def grid(self, rank: int) -> Grid:
-        scale, zero = np.broadcast_arrays(self.scale, self.zero.astype(np.float32))
+        scale, zero = self.scale, self.zero.astype(np.float32)
         along = [axis == self.axis % rank for axis in range(rank)]
         block = tuple(self.block if each else 1 for each in along) if self.block else None
         if scale.ndim and not block:
             scale, zero = (x.reshape([-1 if each else 1 for each in along]) for x in (scale, zero))
         return Grid.with_zero(codes_of(self.zero.dtype), scale, zero, block=block)
 
+    def _spread(self, shape: Shape) -> tuple[Array, Array]:
+        """The scale and the zero point, as arrays that broadcast to a tensor of this shape."""
+        grid = self.grid(len(shape))
+        zero = self.zero.reshape(grid.scale.shape)
+        return grid.spread(grid.scale, shape), grid.spread(zero, shape)
+
     def dequantise(self, codes: Array) -> Array:
-        grid = self.grid(codes.ndim)
-        # The zero point is taken from the codes first, as ONNX Runtime does, so that 0 is exact.
-        zero = replace(self, scale=np.ones_like(self.scale)).grid(codes.ndim).dequantise(codes)
-        return np.asarray(zero * grid.spread(grid.scale, codes.shape), self.scale.dtype)
+        scale, zero = self._spread(codes.shape)
+        return np.asarray((codes.astype(np.float32) - zero) * scale, self.scale.dtype)
 
     def quantise(self, weight: Array) -> Array:
-        unit, grid = (
-            x.grid(weight.ndim) for x in (replace(self, scale=np.ones_like(self.scale)), self)
-        )
-        scaled = weight.astype(np.float32) / grid.spread(grid.scale, weight.shape)
-        zero = -unit.dequantise(np.zeros_like(weight))
+        scale, zero = self._spread(weight.shape)
+        scaled = weight.astype(np.float32) / scale
         whole = scaled if is_float(self.zero.dtype) else np.rint(scaled)
-        return nearest(whole + zero, grid.codes).astype(self.zero.dtype)
+        return nearest(whole + zero, codes_of(self.zero.dtype)).astype(self.zero.dtype)
 
 
 def transposed(grid: Grid, order: tuple[int, ...]) -> Grid:

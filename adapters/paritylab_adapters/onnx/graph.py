@@ -93,7 +93,7 @@ class Graph:
 
     def _fold(self, node: Any) -> None:
         kind, result = node.op_type, node.output[0]
-        source = node.input[0] if node.input else ""
+        source = input_at(node, 0)
         if kind == "Constant" and node.attribute[0].name == "value":
             self.constants[result] = _array(node.attribute[0].t)
         elif kind == "QuantizeLinear" and (coding := self.coding(node, 1)):
@@ -135,7 +135,7 @@ class Graph:
 
         `dtype` is that of the codes, for when there is no zero point to tell it.
         """
-        scale, zero = [*node.input[at : at + 2], "", ""][:2]
+        scale, zero = input_at(node, at), input_at(node, at + 1)
         if scale not in self.constants or (zero and zero not in self.constants):
             return None
         given = attributes(node) if node.op_type.endswith("uantizeLinear") else {}
@@ -177,6 +177,11 @@ def _check_wiring(nodes: Sequence[Any], given: set[str], outputs: Sequence[str])
             raise ParityError(
                 f"The ONNX graph uses '{name}', which nothing in it makes. Check that the file is whole."
             )
+
+
+def input_at(node: Any, place: int) -> str:
+    """The name of one of the node's inputs. It is empty if that one is left out."""
+    return "".join(node.input[place : place + 1])
 
 
 def changed(node: Any, **fields: Any) -> Any:

@@ -15,8 +15,8 @@ from paritylab.core.layouts import layout_name
 from paritylab.sides.base import Feed, InputSpec, Profile, Side
 from paritylab.tape import Tape, Tensors
 from paritylab_adapters.graph_files import named_arrays
-from paritylab_adapters.onnx.dequantising import dequantise
 from paritylab_adapters.onnx.graph import Graph
+from paritylab_adapters.onnx.quantised import dequantise
 from paritylab_adapters.onnx.runtime import session
 from paritylab_adapters.onnx.spelling import spell_out
 from paritylab_adapters.onnx.steps import Run, Step, plan

@@ -27,6 +27,7 @@ def _network(eps: float = 1e-5, dtype: str = "float32") -> Any:
 
     mx.random.seed(0)
     model = Network()
+    model.embed.weight += mx.random.uniform(-0.3, 0.3, (96, 1))  # so that offsets and codes cancel
     model.set_dtype(getattr(mx, dtype))
     return model.eval()
 

@@ -10,7 +10,7 @@ from paritylab.core.arrays import Array
 from paritylab.judge.quantisation.placed import Placed
 from paritylab.ops.quantisers import limits, nearest
 
-_FEWEST = 16  # elements, below which a mistake could fit by chance
+FEWEST = 16  # elements, below which a mistake could fit by chance
 _FEWEST_ON_LINE = 6
 _TIES = 0.02  # the share of codes that may differ from another rounding of the same positions
 _PERIODS = (2, 4, 8, 16, 32, 64, 128, 256)
@@ -38,7 +38,7 @@ def wrong_grid(placed: Placed) -> Mistake | None:
 
 
 def _first(placed: Placed, tests: tuple[Test, ...]) -> Mistake | None:
-    if placed.stored.size < _FEWEST:
+    if placed.stored.size < FEWEST:
         return None
     with np.errstate(all="ignore"):
         return next(filter(None, (test(placed) for test in tests)), None)
@@ -141,7 +141,7 @@ def coarse_grid(placed: Placed) -> Mistake | None:
     """A format may give up one bit, as ONNX Runtime's `reduce_range` does, but no more."""
     low, high = limits(placed.grid.codes)
     codes = placed.codes
-    if not placed.has_integer_codes or high - low > 2**16 or codes.size < 4 * _FEWEST:
+    if not placed.has_integer_codes or high - low > 2**16 or codes.size < 4 * FEWEST:
         return None
     zero = -placed.offset / placed.scale
     reach = np.abs(codes - zero) / np.maximum(np.abs(high - zero), np.abs(zero - low))

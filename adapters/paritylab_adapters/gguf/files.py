@@ -55,7 +55,7 @@ class Weight:
     def values(self) -> Array:
         """Dequantised to float32, or else in the float type that the file has."""
         if self.type in _FLOATS:
-            return self._data().view(_FLOATS[self.type]).reshape(self.shape)
+            return np.asarray(self._data().view(_FLOATS[self.type]).reshape(self.shape))
         return self._dequantised(self._blocks())
 
     def grid(self) -> Grid | None:

@@ -96,6 +96,7 @@ def pair_loose(ours: Sequence[Loose], theirs: Sequence[Loose]) -> dict[Loose, Lo
         (True, lambda x: (normalised(x.name), x.tensor.shape)),
         (False, by_place(lambda x: x.after, lambda x: x.meaning)),
         (False, by_place(lambda x: x.after)),
+        (False, by_place(lambda x: x.meaning)),
         (False, by_place()),
     ):
         groups: dict[Hashable, tuple[list[Loose], list[Loose]]] = defaultdict(lambda: ([], []))

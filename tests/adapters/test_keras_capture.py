@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from pathlib import Path
 
 import keras
 import numpy as np
@@ -75,8 +76,9 @@ def test_subclassed_nested_and_shared_layers():
 @pytest.mark.parametrize("backend", ["jax", "torch"])
 def test_the_other_backends(backend, monkeypatch):
     monkeypatch.setenv("KERAS_BACKEND", backend)
+    files = __file__, Path(__file__).with_name("test_keras_code.py")
     run = subprocess.run(
-        [sys.executable, "-m", "pytest", "-q", "-x", __file__], capture_output=True, text=True
+        [sys.executable, "-m", "pytest", "-q", "-x", *files], capture_output=True, text=True
     )
     assert run.returncode == 0, run.stdout
 

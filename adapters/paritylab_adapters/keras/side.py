@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -71,13 +71,13 @@ class KerasSide(Side):
             tape.outputs(self.forward(feed, tape))
 
     def run_unobserved(self, feed: Feed, tape: Tape) -> None:
+        args, kwargs = self._arguments(feed)
+        if self._is_compiled() and len(args) == 1 and not kwargs:
+            # Keras compiles by default on JAX, also a model that cannot be traced and so is called.
+            with suppress(Exception), self.untouched(feed):
+                return tape.outputs(self.model.predict_on_batch(*args))
         with self.untouched(feed):
-            args, kwargs = self._arguments(feed)
-            if self._is_compiled() and len(args) == 1 and not kwargs:
-                result = self.model.predict_on_batch(*args)
-            else:
-                result = (self.function or self.model)(*args, **kwargs)
-            tape.outputs(result)
+            return tape.outputs((self.function or self.model)(*args, **kwargs))
 
     def forward(self, feed: Feed, tape: Tape, **keywords: Any) -> Any:
         """Call the model on `feed` with `tape` watching."""

@@ -22,7 +22,7 @@ def untouched(layers: Sequence[Any]) -> Iterator[None]:
         saved = {id(v): (v, read(v).copy()) for v in _state(layers, held)}
 
         def assign(original: Any, variable: Any, value: Any) -> Any:
-            if id(variable) in weights and id(variable) not in saved:
+            if id(variable) in weights and id(variable) not in saved and not _is_lent(variable):
                 saved[id(variable)] = variable, read(variable).copy()
             return original(variable, value)
 
@@ -43,6 +43,12 @@ def _state(layers: Sequence[Any], held: Sequence[Any]) -> Iterator[Any]:
         yield from (v for v in leaves(getattr(layer, "states", None)).values() if v is not None)
     if tf := sys.modules.get("tensorflow"):  # another backend may not have it installed
         yield from (thing for thing in held if isinstance(thing, tf.Variable))
+
+
+def _is_lent(variable: Any) -> bool:
+    """On JAX, `predict` gives the weights away to its compiled step, and then assigns them back."""
+    value = variable._value
+    return value is None or (hasattr(value, "is_deleted") and bool(value.is_deleted()))
 
 
 def _restore(variable: Any, value: Array) -> None:

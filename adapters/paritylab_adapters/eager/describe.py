@@ -134,6 +134,27 @@ def transpose(x: Any, order: Sequence[int]) -> Described:
     return Op("transpose", {"order": tuple(int(axis) % x.ndim for axis in order)}), [x]
 
 
+def permute(out: Any, x: Any, *order: Any, axes: Any = None) -> Described:
+    given = axes if axes is not None else None if order in ((), (None,)) else order
+    return transpose(x, range(x.ndim)[::-1] if given is None else np.ravel(given).tolist())
+
+
+def swapaxes(out: Any, x: Any, axis1: int = -2, axis2: int = -1) -> Described:
+    order = list(range(x.ndim))
+    order[axis1], order[axis2] = order[axis2], order[axis1]
+    return transpose(x, order)
+
+
+def flip(out: Any, x: Any, axis: Any = None) -> Described:
+    steps = (-1 if each in axes_of(x, axis) else None for each in range(x.ndim))
+    return index(out, x, tuple(slice(None, None, step) for step in steps))
+
+
+def roll(out: Any, x: Any, shift: Any, axis: Any) -> Described:
+    shifts, axes = (tuple(part.tolist()) for part in np.broadcast_arrays(shift, np.ravel(axis)))
+    return None if axis is None else (Op("roll", {"shifts": shifts, "axes": axes}), [x])
+
+
 def moveaxis(out: Any, x: Any, source: int, destination: int) -> Described:
     order = list(range(x.ndim))
     order.insert(destination % x.ndim, order.pop(source))

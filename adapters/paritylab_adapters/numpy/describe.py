@@ -23,27 +23,6 @@ def _dot(out: Any, x: Any, y: Any) -> Described:
     return describe.matmul(out, x, y) if y.ndim <= 2 else generic.tensordot(out, x, y, (-1, -2))
 
 
-def _transpose(out: Any, x: Any, *order: Any, axes: Any = None) -> Described:
-    given = axes if axes is not None else None if order in ((), (None,)) else order
-    return describe.transpose(x, range(x.ndim)[::-1] if given is None else np.ravel(given).tolist())
-
-
-def _swapaxes(out: Any, x: Any, axis1: int = -2, axis2: int = -1) -> Described:
-    order = list(range(x.ndim))
-    order[axis1], order[axis2] = order[axis2], order[axis1]
-    return describe.transpose(x, order)
-
-
-def _flip(out: Any, x: Any, axis: Any = None) -> Described:
-    steps = (-1 if each in describe.axes_of(x, axis) else None for each in range(x.ndim))
-    return describe.index(out, x, tuple(slice(None, None, step) for step in steps))
-
-
-def _roll(out: Any, x: Any, shift: Any, axis: Any) -> Described:
-    shifts, axes = (tuple(part.tolist()) for part in np.broadcast_arrays(shift, np.ravel(axis)))
-    return None if axis is None else (Op("roll", {"shifts": shifts, "axes": axes}), [x])
-
-
 def _joined(axis: int) -> Describer:
     """`hstack` and `vstack`."""
 
@@ -92,8 +71,8 @@ _TABLE: dict[str, Describer] = {
     **dict.fromkeys(
         ("eye", "hamming", "hanning", "linspace", "tri"), lambda out, *_, **__: generic.table(out)
     ),
-    **dict.fromkeys(("T", "permute_dims", "transpose"), _transpose),
-    **dict.fromkeys(("mT", "matrix_transpose", "swapaxes"), _swapaxes),
+    **dict.fromkeys(("T", "permute_dims", "transpose"), describe.permute),
+    **dict.fromkeys(("mT", "matrix_transpose", "swapaxes"), describe.swapaxes),
     **dict.fromkeys(("array_split", "split"), describe.split),
     "add_at": lambda out, x, where, values: generic.put(out, x, where, values, "add"),
     "concat": describe.concat,
@@ -102,7 +81,7 @@ _TABLE: dict[str, Describer] = {
     "empty_like": generic.BY_NUMPY_NAME["zeros_like"],
     "expit": describe.activation("sigmoid"),
     "fill": lambda out, x, value: generic.put(out, x, ..., value),
-    "flip": _flip,
+    "flip": describe.flip,
     "getitem": describe.index,
     "hstack": _joined(1),
     "matmul": describe.matmul,
@@ -110,7 +89,7 @@ _TABLE: dict[str, Describer] = {
     "moveaxis": describe.moveaxis,
     "neg": describe.activation("neg"),
     "pad": describe.pad,
-    "roll": _roll,
+    "roll": describe.roll,
     "setitem": generic.put,
     "sliding_window_view": _windows,
     "take": describe.take,

@@ -38,14 +38,12 @@ def _reshape(out: Any, input: Any, *_: Any, **__: Any) -> Described:
 
 @describes("permute")
 def _permute(out: Any, input: Any, *order: Any, dims: Any = None) -> Described:
-    return shared.transpose(input, dims or (order[0] if isinstance(order[0], Sequence) else order))
+    return shared.permute(out, input, *order, axes=dims)
 
 
 @describes("transpose", "swapaxes", "swapdims", "t", "mT")
 def _transpose(out: Any, input: Any, dim0: int = -2, dim1: int = -1) -> Described:
-    order = list(range(input.ndim))
-    order[dim0], order[dim1] = order[dim1], order[dim0]
-    return shared.transpose(input, order)
+    return shared.swapaxes(out, input, dim0, dim1)
 
 
 @describes("getitem")
@@ -117,21 +115,13 @@ def _scatter(
 
 @describes("flip")
 def _flip(out: Any, input: Any, *axes: Any, dims: Any = None) -> Described:
-    flipped = shared.axes_of(input, axes if dims is None else dims)
-    steps = (-1 if axis in flipped else None for axis in range(input.ndim))
-    return shared.index(out, input, tuple(slice(None, None, step) for step in steps))
+    return shared.flip(out, input, axes if dims is None else dims)
 
 
 @describes("narrow")
 def _narrow(out: Any, input: Any, dim: int, start: Any, length: int) -> Described:
     first = int(start) % input.shape[dim]
     return shared.index(out, input, _at(input, dim, slice(first, first + length)))
-
-
-@describes("roll")
-def _roll(out: Any, input: Any, shifts: Any, dims: Any) -> Described:
-    shifts, axes = (tuple(np.ravel(each).tolist()) for each in (shifts, dims))
-    return Op("roll", {"shifts": shifts, "axes": axes}), [input]
 
 
 @describes("split", "chunk", "split_with_sizes", "tensor_split")
@@ -207,7 +197,7 @@ def _triangle(upper: bool) -> Describer:
 
 describe_all(
     {
-        "T": lambda out, input: shared.transpose(input, range(input.ndim)[::-1]),
+        "T": shared.permute,
         "diagonal": lambda out, input, offset=0, dim1=0, dim2=1: generic.diagonal(
             out, input, offset, dim1, dim2
         ),
@@ -230,6 +220,7 @@ describe_all(
         "ones": _filled(1, like=False),
         "ones_like new_ones": _filled(1, like=True),
         "repeat tile": generic.tile,
+        "roll": lambda out, input, shifts, dims: shared.roll(out, input, shifts, dims),
         "scatter_add": lambda out, input, dim, index, src: _scatter(
             out, input, dim, index, src, "add"
         ),

@@ -115,8 +115,7 @@ def _run(trial: Trial, side: Side, feed: Feed, isolation: Isolation, with_weight
         trial.data |= {f"weight.{name}": savable(weight) for name, weight in weights}
         used += spelling.write_weights * bool(weights)
     trial.imports, trial.helpers = spelling.imports, tuple(map(inspect.getsource, used))
-    # As a whole, a port may well differ from its recording: that is the fault `compiled`.
-    return 0.0 if trial.region.is_whole else errors[trial.pick]
+    return errors[trial.pick]
 
 
 def _observe(trial: Trial, side: Side, feed: Feed, isolation: Isolation, part: Any) -> Array:

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from safetensors.numpy import save
 
+from paritylab.budgets.budget import SINGLE
 from paritylab.budgets.masks import hidden_in
 from paritylab.core.arrays import Array
 from paritylab.core.errors import ParityError
@@ -86,9 +87,12 @@ class Reproducers:
             for key, link in isolation.links.items()
             if any(each.layer == fault.layer for each in outcome.faults_at(key))
         )
-        regions = Regions(outcome).around(next(faulty, None))
+        link = next(faulty, None)
+        regions = Regions(outcome).around(link)
+        # A fault with no pair, such as `compiled`, may be that the port differs from its recording.
+        slack = _MOST_ROUNDINGS if link else math.inf
         while regions:
-            choices = [(each, _MOST_ROUNDINGS * _rounding(isolation, each)) for each in regions]
+            choices = [(each, slack * _rounding(isolation, each)) for each in regions]
             copied = self.options.copy_weights
             trial = b.host.submit(first_trial, b.feed, isolation, choices, copied).result()
             if trial is None:
@@ -137,7 +141,7 @@ def _about(fault: Finding, report: Report) -> list[str]:
 def _rounding(isolation: Isolation, region: Region) -> float:
     """The error that the region may have once it is right. A tolerance may have allowed more."""
     links = (isolation.links[key] for key in region.inside)
-    return math.hypot(*(max(x.budget.error, x.gap.error if x.passed else 0) for x in links))
+    return math.hypot(SINGLE, *(max(x.budget.error, x.gap.error if x.passed else 0) for x in links))
 
 
 def _limit(trial: Trial, expected: Array, rounding: float) -> tuple[float, float] | None:
@@ -150,7 +154,7 @@ def _limit(trial: Trial, expected: Array, rounding: float) -> tuple[float, float
     error = min(errors[order], 1.0)
     if error <= rounding / 2:
         return None
-    return order, min(math.sqrt(error * rounding), _MOST_ROUNDINGS * rounding, error / 2) or 1e-12
+    return order, min(math.sqrt(error * rounding), _MOST_ROUNDINGS * rounding, error / 2)
 
 
 def _expected(recording: Recording, isolation: Isolation, trial: Trial) -> Array:

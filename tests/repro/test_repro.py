@@ -214,6 +214,34 @@ def test_a_live_port_is_left_to_a_fixture_and_its_names_stay_text():
         test(model(0.1))
 
 
+def test_a_fault_that_no_test_could_show_fixed_gets_a_note():
+    import mlx.core as mx
+    from mlx import nn
+
+    def model(activation):
+        mx.random.seed(0)
+        return nn.Sequential(nn.Linear(64, 64), *activation, nn.Linear(64, 8))
+
+    nn.quantize(port := model([]), bits=8)
+    x = np.random.default_rng(0).standard_normal((8, 64), np.float32)
+    report = paritylab.diff(model([nn.Tanh()]), port, x, repro="out")
+    assert [fault.repro for fault in report.faults] == [""]
+    assert "No test was written" in str(report)
+
+
+def test_a_port_that_is_wrong_only_when_compiled_is_tested_whole():
+    code = """
+import jax
+def model():
+    return jax.jit(lambda x: x * ({traced} if isinstance(x, jax.core.Tracer) else 2))
+"""
+    a, b = written("reference", code, traced=2), written("port", code, traced=3)
+    (fault,) = paritylab.diff(a, b, X, repro="out").faults
+    assert fault.cause == "compiled" and not passes(fault.repro)
+    written("port", code, traced=2)
+    assert passes(fault.repro)
+
+
 def test_an_accepted_fault_gets_no_test():
     a, b = written("reference", TORCH, **RIGHT), written("port", TORCH, **RIGHT | {"last": 0.5})
     known = [{"layer": "last", "cause": "norm-eps", "reason": "known"}]

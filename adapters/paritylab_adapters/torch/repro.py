@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -51,8 +52,11 @@ def _loading(side: Any, label: str, file: str) -> tuple[str, ...]:
         "dtype": str(model.dtype).removeprefix("torch."),
         "attn_implementation": model.config._attn_implementation,
     }
+    source = (
+        str(Path(side.repository).resolve()) if Path(side.repository).is_dir() else side.repository
+    )
     loader = f"transformers.{type(model).__name__}.from_pretrained"
-    return "import transformers", f"{loader}({side.repository!r}, **{options!r}).eval()"
+    return "import transformers", f"{loader}({source!r}, **{options!r}).eval()"
 
 
 SPELLING = Spelling(

@@ -34,6 +34,7 @@ from paritylab.sides.base import Side
 from paritylab.sides.hosts import Host
 
 _MOST_ROUNDINGS = 30  # that a test allows, so that a large fault's test also catches a small one
+_CLEAR_OF_NOISE = 4  # times the effect of quantisation, which a fault must reach to get a test
 
 
 def check_repro(folder: Path, b: Host, options: Options) -> None:
@@ -100,7 +101,7 @@ class Reproducers:
             if trial.region in self._written:
                 return self._written[trial.region]
             expected = _expected(recording, isolation, trial)
-            if limit := _limit(trial, expected, _rounding(isolation, trial.region)):
+            if limit := _limit(trial, expected, _rounding(isolation, trial.region), _noise(report)):
                 name = self._unused_name(fault.layer_b or fault.layer)
                 text = script(
                     name, _about(fault, report), trial, loader_for(b.host, self.folder), *limit
@@ -144,17 +145,26 @@ def _rounding(isolation: Isolation, region: Region) -> float:
     return math.hypot(SINGLE, *(max(x.budget.error, x.gap.error if x.passed else 0) for x in links))
 
 
-def _limit(trial: Trial, expected: Array, rounding: float) -> tuple[float, float] | None:
-    """The norm in which the fault shows best, and a tolerance between it and rounding."""
+def _noise(report: Report) -> float:
+    """The budgets leave quantisation out, but the test runs the port with it."""
+    notes = (note for note in report.notes if note.cause == "quantisation")
+    return max((note.effect or 0.0 for note in notes), default=0.0)
+
+
+def _limit(
+    trial: Trial, expected: Array, rounding: float, noise: float
+) -> tuple[float, float] | None:
+    """The norm in which the fault shows best, and a tolerance between it and a right port's error."""
     errors = {
         order: np.nan_to_num(relative_error(trial.result, expected, order), nan=np.inf)
         for order in (2, math.inf)
     }
     order = math.inf if errors[math.inf] > _MOST_ROUNDINGS * errors[2] else 2
     error = min(errors[order], 1.0)
-    if error <= rounding / 2:
+    if error <= max(rounding / 2, _CLEAR_OF_NOISE * noise):
         return None
-    return order, min(math.sqrt(error * rounding), _MOST_ROUNDINGS * rounding, error / 2)
+    right = math.hypot(rounding, noise)
+    return order, min(math.sqrt(error * right), _MOST_ROUNDINGS * right, error / 2)
 
 
 def _expected(recording: Recording, isolation: Isolation, trial: Trial) -> Array:

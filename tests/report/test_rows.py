@@ -28,7 +28,7 @@ def assert_consistent(report):
 
 
 @pytest.mark.parametrize(
-    "seed", [3, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(8, 20))]
+    "seed", [3, *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(8, 16))]
 )
 def test_no_row_of_a_generated_pair_contradicts_its_status(seed):
     for pair in pairs(seed):

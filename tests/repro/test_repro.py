@@ -214,19 +214,28 @@ def test_a_live_port_is_left_to_a_fixture_and_its_names_stay_text():
         test(model(0.1))
 
 
-def test_a_fault_that_no_test_could_show_fixed_gets_a_note():
-    import mlx.core as mx
-    from mlx import nn
-
-    def model(activation):
-        mx.random.seed(0)
-        return nn.Sequential(nn.Linear(64, 64), *activation, nn.Linear(64, 8))
-
-    nn.quantize(port := model([]), bits=8)
+def test_a_quantised_port_gets_a_test_only_for_a_fault_that_stands_out():
+    code = """
+import mlx.core as mx
+from mlx import nn
+def model():
+    mx.random.seed(0)
+    layers = nn.Sequential(nn.Linear(64, 64), nn.LeakyReLU({slope}), nn.Linear(64, 8))
+    return {quantise} layers
+"""
+    quantise = "nn.quantize(layers, bits=8) or"
     x = np.random.default_rng(0).standard_normal((8, 64), np.float32)
-    report = paritylab.diff(model([nn.Tanh()]), port, x, repro="out")
+    a = written("reference", code, slope=0.1, quantise="")
+    report = paritylab.diff(
+        a, written("port", code, slope=0.101, quantise=quantise), x, repro="out"
+    )
     assert [fault.repro for fault in report.faults] == [""]
     assert "No test was written" in str(report)
+    b = written("port", code, slope=0.9, quantise=quantise)
+    (fault,) = paritylab.diff(a, b, x, repro="out").faults
+    assert not passes(fault.repro)
+    written("port", code, slope=0.1, quantise=quantise)
+    assert passes(fault.repro)
 
 
 def test_a_port_that_is_wrong_only_when_compiled_is_tested_whole():

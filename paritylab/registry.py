@@ -132,11 +132,10 @@ def adapter_for(model: object) -> Adapter:
             f"An object of type {type(model).__name__} is not a model. Pass a function, or a model "
             f"of one of these frameworks: {', '.join(runnable())}."
         )
+    plain = next(each for each in adapters().values() if each.runs_functions)
     # What it refers to itself decides, before what the functions that it calls do.
-    fallback = next(each for each in adapters().values() if each.runs_functions)
-    return next(
-        filter(None, (_adapter_used(referenced(model, d), fallback) for d in (0, 4))), fallback
-    )
+    direct = _adapter_used(referenced(model, depth=0), plain)
+    return direct or _adapter_used(referenced(model), plain) or plain
 
 
 def _adapter_used(references: Mapping[str, Any], plain: Adapter) -> Adapter | None:
@@ -145,4 +144,5 @@ def _adapter_used(references: Mapping[str, Any], plain: Adapter) -> Adapter | No
     by_import = (each for each in adapters().values() if imported & set(each.modules))
     if "numpy" in imported and ("paritylab" in imported or any(each is mark for each in used)):
         return plain  # it only takes its weights from a framework's model
-    return next(filter(None, [*map(adapter_of, used), *by_import]), None)
+    framework = next(filter(None, [*map(adapter_of, used), *by_import]), None)
+    return framework or (plain if "numpy" in imported else None)

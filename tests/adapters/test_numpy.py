@@ -183,6 +183,21 @@ def test_what_a_function_refers_to_is_left_as_it_was():
     assert isinstance(tanh, np.ufunc) and np is __import__("numpy")
 
 
+def test_an_array_that_a_function_writes_to_is_restored():
+    def streaming(factor):
+        def forward(x):
+            past[1:] += np.tanh(x[0] * factor)
+            return past.cumsum(0)
+
+        past = np.ones((5, 6), np.float32)
+        return forward, past
+
+    (a, past_a), (b, past_b) = streaming(2), streaming(3)
+    assert_matches(paritylab.diff(a, a, X))
+    assert paritylab.diff(a, b, X).verdict == "diverged"
+    assert (past_a == 1).all() and (past_b == 1).all()
+
+
 def test_code_that_refuses_a_subclass_is_still_compared_by_its_marks():
     def strict(factor):
         def forward(x):

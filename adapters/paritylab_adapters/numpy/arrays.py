@@ -34,6 +34,7 @@ def _call(name: str, function: Any, args: Any, kwargs: Any) -> Any:
 class Watched(np.ndarray[Any, Any]):
     is_constant = False  # it was made without the model's inputs
     owner: "Watched | None" = None  # of its memory, if it is a view
+    stands_for: Array | None = None  # the function's own array, which outlives the run
     writes = 0  # to its memory, if it is the owner
 
     def __array_ufunc__(self, ufunc: Any, method: Any, *inputs: Any, **kwargs: Any) -> Any:

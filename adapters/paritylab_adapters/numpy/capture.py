@@ -8,9 +8,11 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from paritylab.core.arrays import map_leaves
+from paritylab.tape import Tape
 from paritylab_adapters.eager.writing import WritingCapture
 from paritylab_adapters.numpy.arrays import Number, Watched, constant, owner_of, plain, watcher
 from paritylab_adapters.numpy.describe import DESCRIBERS, NAMES
+from paritylab_adapters.numpy.references import State
 
 _MOST_CALLS = 20_000
 _WRITE_FIRST = (
@@ -40,6 +42,10 @@ def _target(name: str, function: Any, args: Any, kwargs: Any) -> Any:
 
 
 class NumpyCapture(WritingCapture):
+    def __init__(self, tape: Tape, state: State) -> None:
+        super().__init__(tape)
+        self._state = state
+
     @contextmanager
     def running(self) -> Iterator[None]:
         token = watcher.set(self._watch)
@@ -103,6 +109,8 @@ class NumpyCapture(WritingCapture):
         if not isinstance(target, Watched):
             original, target = target, constant(target)
             args, kwargs = map_leaves(lambda _, x: target if x is original else x, (args, kwargs))
+        if (own := owner_of(target).stands_for) is not None:
+            self._state.about_to_write(own)
         others = map_leaves(lambda _, x: None if x is target else x, (args, kwargs))
         self.before_writing(target, others)
         self.recognised(target)

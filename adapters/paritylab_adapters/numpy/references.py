@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from paritylab.core.arrays import Array
 from paritylab.core.reachable import Reference, reachable
 from paritylab.registry import adapter_of
 from paritylab.tape import Tape
@@ -32,7 +33,9 @@ def _references(function: Any) -> list[Reference]:
 
 def _stand_in(thing: Any) -> Any:
     if type(thing) is np.ndarray and thing.dtype.kind not in "OSUMm":
-        return constant(thing)
+        view = constant(thing)
+        view.stands_for = thing
+        return view
     if thing is np:
         return WatchedNumpy(np.__name__)
     return WatchedFunction(thing) if is_numpys_function(thing) else None
@@ -46,6 +49,26 @@ def _exchange(reference: Reference, old: Any, new: Any) -> None:
             holder.cell_contents = new
     elif (key in holder if isinstance(holder, dict) else key < len(holder)) and holder[key] is old:
         holder[key] = new
+
+
+class State:
+    """The function's own arrays that it writes to, such as a cache. Each run finds them as they were."""
+
+    def __init__(self) -> None:
+        self._before: dict[int, tuple[Array, Array]] = {}
+
+    def about_to_write(self, array: Array) -> None:
+        if id(array) not in self._before and array.flags.writeable:
+            self._before[id(array)] = array, array.copy()
+
+    @contextmanager
+    def kept(self) -> Iterator[None]:
+        self._before = {key: (array, array.copy()) for key, (array, _) in self._before.items()}
+        try:
+            yield
+        finally:
+            for array, content in reversed(self._before.values()):
+                np.copyto(array, content)
 
 
 @contextmanager

@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from paritylab.core.arrays import Array, map_leaves
-from paritylab.core.errors import ParityError
+from paritylab.core.errors import ParityError, RunError
 from paritylab.graph import Trace
 from paritylab.sides.base import Feed, InputSpec, Profile, Side
 from paritylab.tape import Tape, Tensors
 from paritylab_adapters.numpy.arrays import WatchedTensors
 from paritylab_adapters.numpy.capture import NumpyCapture, TooManyCalls
-from paritylab_adapters.numpy.references import watched_references
+from paritylab_adapters.numpy.references import State, watched_references
 
 TENSORS = Tensors()
 
@@ -27,7 +26,7 @@ class FunctionSide(Side):
     watches: bool = True  # otherwise only its marks are recorded
 
     def __post_init__(self) -> None:
-        self.tensors = WatchedTensors()
+        self.tensors, self._state = WatchedTensors(), State()
 
     def profile(self) -> Profile:
         names = inspect.signature(self.function).parameters
@@ -35,26 +34,29 @@ class FunctionSide(Side):
 
     def record(self, feed: Feed, folder: Path, *args: Any, **kwargs: Any) -> Trace:
         """Compiled code may refuse a subclass of array, and a loop may be too long to follow."""
-        if self.watches:
-            with suppress(ParityError, TooManyCalls):
-                return _named_by_marks(super().record(feed, folder, *args, **kwargs))
-        trace = Side.record(FunctionSide(self.function, False), feed, folder, *args, **kwargs)
-        self.watches = False
-        return trace
+        try:
+            return _named_by_marks(super().record(feed, folder, *args, **kwargs))
+        except RunError:  # it fails unobserved too
+            raise
+        except (ParityError, TooManyCalls):
+            self.watches = False
+            return super().record(feed, folder, *args, **kwargs)
 
     def run(self, feed: Feed, tape: Tape) -> None:
         if not self.watches:
             self.run_unobserved(feed, tape)
             return
-        capture = NumpyCapture(tape)
+        capture = NumpyCapture(tape, self._state)
         fed = self._declared(feed, tape, capture.from_numpy)
-        with watched_references(self.function, tape), capture.running():
-            result = self.function(*fed.args, **fed.kwargs)
-        _declare_outputs(tape, capture.recognised(result))
+        with self._state.kept():
+            with watched_references(self.function, tape), capture.running():
+                result = self.function(*fed.args, **fed.kwargs)
+            _declare_outputs(tape, capture.recognised(result))
 
     def run_unobserved(self, feed: Feed, tape: Tape) -> None:
         fed = self._declared(feed, tape, np.array)
-        _declare_outputs(tape, self.function(*fed.args, **fed.kwargs))
+        with self._state.kept():
+            _declare_outputs(tape, self.function(*fed.args, **fed.kwargs))
 
     def _declared(self, feed: Feed, tape: Tape, copy: Callable[[Array], Any]) -> Feed:
         names = {str(index): spec.name for index, spec in enumerate(self.profile().inputs)}

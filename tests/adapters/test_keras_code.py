@@ -148,3 +148,13 @@ def test_a_layer_that_its_describer_does_not_fit_is_opaque():
     both = layers.Bidirectional(layers.LSTM(3), backward_layer=narrower)
     model = keras.Sequential([keras.Input((3, 2)), both])
     assert_matches(paritylab.diff(model, model, np.reshape(X, (3, 3, 2))))
+
+
+def test_an_op_of_a_functional_model_has_the_line_that_added_it(tmp_path):
+    def side(name, function):
+        lines = ["import keras", "x = keras.Input((6,))", f"y = keras.ops.{function}(x * 2)"]
+        (tmp_path / name).write_text("\n".join([*lines, "model = keras.Model(x, y[:, 1:] + 1)"]))
+        return f"{tmp_path / name}:model"
+
+    (fault,) = paritylab.diff(side("one.py", "cos"), side("two.py", "sin"), X).faults
+    assert "y = keras.ops.sin(x * 2)" in [line.text for line in fault.code["b"]]

@@ -9,6 +9,7 @@ import copy
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -93,11 +94,10 @@ class Capture:
 
     def _call(self, call: Any, operation: Any, /, *args: Any, **kwargs: Any) -> Any:
         run, kind = partial(call, operation), type(operation).__name__
-        if kind == "GetItem" and len(args) == 2:  # so that its name is the same on every backend
-            return self.ops.step("get_item", index, run, *args)
-        is_part = isinstance(operation, keras.Layer) and operation is not self.owners[-1]
-        if not (self.ops.watching and is_part):
+        if not self.ops.watching or operation is self.owners[-1]:
             return run(*args, **kwargs)
+        if not isinstance(operation, keras.Layer):
+            return self._node(operation, run, args, kwargs)
         attribute = _attribute_holding(self.owners[-1], operation)
         name = self.names.get(id(operation)) or _name(operation, attribute)
         source = defining_line(operation, self.owners[-1], attribute) or self.named_at.get(name)
@@ -105,6 +105,16 @@ class Capture:
         inside = partial(self._layer, operation, run, args, kwargs)
         weights = partial(numbered_weights, operation)
         return self.ops.module(path, kind, source, (args, kwargs), inside, weights)
+
+    def _node(self, operation: Any, run: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        """A function in a functional model's graph. Its line is the one that added it there."""
+        if type(operation).__name__ == "GetItem":  # so that every backend gives it one name
+            run = partial(self.ops.step, "get_item", index, run)
+        calls, first = self.tape.calls, len(self.tape.calls)
+        result = run(*args, **kwargs)
+        if line := defining_line(operation):
+            calls[first:] = [replace(call, source=line, line=line) for call in calls[first:]]
+        return result
 
     def _layer(self, layer: Any, run: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         with self.ops.quiet():
@@ -174,7 +184,7 @@ class Capture:
 
 def _arguments(layer: Any, args: Any, kwargs: Any) -> dict[str, Any]:
     """A call's arguments by name. `training` is always there."""
-    given = dict(zip(layer._call_signature.parameters, args)) | kwargs
+    given: dict[str, Any] = dict(zip(layer._call_signature.parameters, args)) | kwargs
     if given.get("training") is None:  # a subclassed model's mode comes through Keras's context
         given["training"] = getattr(get_global_attribute("current_call_ctx"), "training", None)
     return given

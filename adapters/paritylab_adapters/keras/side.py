@@ -57,7 +57,7 @@ class KerasSide(Side):
     def prepare(self, text: Sequence[str], file: Path | None) -> Feed | None:
         """The tokens that a keras-hub model's own preprocessor makes."""
         preprocessor = getattr(self.model, "preprocessor", None)
-        if not text or getattr(preprocessor, "tokenizer", None) is None:
+        if not text or preprocessor is None or getattr(preprocessor, "tokenizer", None) is None:
             return None
         made = getattr(preprocessor, "generate_preprocess", preprocessor)(list(text))
         arrays = {name: read(tensor) for name, tensor in made.items()}
@@ -122,5 +122,5 @@ def wrap(model: Any) -> KerasSide:
         return KerasSide(model)
     found = functions.models_in(model)
     if len(found) == 1:
-        return KerasSide(*found.values(), model)
+        return KerasSide(next(iter(found.values())), model)
     return KerasSide(None, model, several=found)

@@ -23,7 +23,7 @@ from paritylab.core.sources import is_model_code
 from paritylab.tape import Tape, Tensors
 from paritylab_adapters.eager.capture import Capture
 from paritylab_adapters.eager.describe import activation
-from paritylab_adapters.eager.patching import hooked_attribute
+from paritylab_adapters.eager.patching import Hook, hooked_attribute
 from paritylab_adapters.keras.describe.tensorflow_ops import OPERATIONS
 
 # These read no value, so their results are constants.
@@ -61,7 +61,7 @@ class TensorFlowCapture(Capture):
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        hooks = [
+        hooks: list[tuple[Any, str, Hook]] = [
             (pywrap_tfe, "TFE_Py_FastPathExecute", self._decline),
             (execute, "execute", self._execute),
             (execute, "must_record_gradient", lambda must: not self.watching and must()),

@@ -11,7 +11,7 @@ class TorchBackendCapture(TorchCapture):
         """Keras makes many tensors where no hook looks, such as masks and converted numbers."""
         return not self.tape.key(thing)
 
-    def running(self, root: Any = None) -> Any:
+    def running(self, root: Any = None, function: Any = None) -> Any:
         """Only functions: the layers are Keras's to report."""
         return self.functions()
 

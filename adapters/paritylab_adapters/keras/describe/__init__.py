@@ -21,8 +21,10 @@ def is_whole(layer: Any, inputs: Sequence[Any], given: Keywords) -> bool:
     """Whether the layer is recorded as one call. It reads no weight, so every run can ask."""
     if is_recurrent(layer) or is_quantised(layer):
         return True
+    if not describer_for(layer):
+        return False
     if layer.weights:
-        return bool(describer_for(layer)) and not is_spelled_out(layer, given)
+        return not is_spelled_out(layer, given)
     return _described(layer, inputs, given) is not None
 
 

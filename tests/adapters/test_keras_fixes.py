@@ -31,7 +31,7 @@ def weights_for(layer, reference):
         return [held[0].T, held[1].T, held[2] + held[3]][: len(layer.weights)]
     if isinstance(layer, layers.DepthwiseConv2D):
         return [held[0].transpose(2, 3, 0, 1), held[1]]
-    held = held[getattr(layer, "scale", True) is False :]
+    held = [*held[getattr(layer, "scale", True) is False :], np.ones(4)]  # a spare bias
     return [w.transpose(2, 3, 1, 0) if w.ndim == 4 else w.T for w in held][: len(layer.weights)]
 
 

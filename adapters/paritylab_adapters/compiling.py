@@ -8,6 +8,7 @@ from typing import Any
 
 from paritylab.registry import referenced
 
+_MOST = 20_000  # functions, classes and modules
 _NOT_THE_MODELS = ("numpy", "paritylab")
 
 
@@ -23,7 +24,7 @@ def uses_compiler(
         if id(thing) in seen or inspect.ismodule(thing):
             continue
         seen.add(id(thing))
-        if is_compiled(thing):
+        if is_compiled(thing) or len(seen) > _MOST:  # in doubt, the compiled run is checked
             return True
         if inspect.isclass(thing):
             own = (cls for cls in thing.__mro__ if not _is_of(cls, framework))

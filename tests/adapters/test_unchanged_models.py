@@ -52,6 +52,7 @@ def test_linen_is_given_only_what_it_needs(asks, tmp_path):
     np.testing.assert_array_equal(record((Model(), {}), tmp_path, X).load("<output>"), 2 * X)
 
 
+@pytest.mark.slow  # JAX compiles its random numbers
 def test_a_linen_model_in_training_mode_still_runs(tmp_path):
     layers = [linen.BatchNorm(use_running_average=False), linen.Dropout(0.5, deterministic=False)]
     variables = (model := linen.Sequential(layers)).init(jax.random.key(0), X)

@@ -102,11 +102,6 @@ def _block(x: Any, starts: Any, sizes: Any) -> tuple[slice, ...]:
     return tuple(map(slice, firsts, firsts + sizes))
 
 
-def _reverse(out: Any, x: Any, *, dimensions: Any) -> Described:
-    steps = (-1 if axis in dimensions else None for axis in range(x.ndim))
-    return describe.index(out, x, tuple(slice(None, None, step) for step in steps))
-
-
 def _broadcast(out: Any, x: Any, *, broadcast_dimensions: Any, **_: Any) -> Described:
     settings = {"shape": tuple(out.shape), "axes": tuple(map(int, broadcast_dimensions))}
     return describe.reshape(out, x) or (Op("broadcast", settings), [x])
@@ -271,7 +266,7 @@ PRIMITIVES: dict[str, Describer] = {
     "reduce_or": _over_axes("any"),
     "reduce_prod": _over_axes("prod"),
     "reduce_window_max": _window("max"),
-    "rev": _reverse,
+    "rev": lambda out, x, dimensions: describe.flip(out, x, dimensions),
     "round": lambda out, x, rounding_method: generic.round_(out, x) if rounding_method else None,
     "select_n": lambda out, which, no, yes: generic.where(out, which, yes, no),
     "squeeze": describe.reshape,

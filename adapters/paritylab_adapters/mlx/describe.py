@@ -104,16 +104,6 @@ def _rope(
     return op, [x] if freqs is None else [x, freqs]
 
 
-def _roll(out: Any, x: Any, shift: Any, axis: Any) -> Described:
-    shifts, axes = (tuple(part.tolist()) for part in np.broadcast_arrays(shift, np.ravel(axis)))
-    return None if axis is None else (Op("roll", {"shifts": shifts, "axes": axes}), [x])
-
-
-def _flip(out: Any, x: Any, axis: Any = None) -> Described:
-    steps = (-1 if each in describe.axes_of(x, axis) else None for each in range(x.ndim))
-    return describe.index(out, x, tuple(slice(None, None, step) for step in steps))
-
-
 def _deviation(function: str) -> Describer:
     def described(
         out: Any,
@@ -149,14 +139,8 @@ def _attention(
     return describe.attention([q, k, v], allowed, scale, causal=False)
 
 
-def _transpose(out: Any, x: Any, *order: Any, axes: Any = None) -> Described:
-    return describe.transpose(x, np.ravel(axes or order or range(x.ndim)[::-1]).tolist())
-
-
-def _swapaxes(out: Any, x: Any, axis1: int = -2, axis2: int = -1) -> Described:
-    order = np.arange(x.ndim)
-    order[[axis1, axis2]] = axis2, axis1
-    return describe.transpose(x, order.tolist())
+def _glu(out: Any, x: Any, axis: int = -1) -> Described:
+    return Op("glu", {"axis": axis}), [x]
 
 
 _BINARY = ("add", "sub", "mul", "div", "pow")
@@ -187,13 +171,13 @@ FUNCTIONS: dict[str, Describer] = {
         describe.reshape,
     ),
     **{f"atleast_{rank}d": describe.reshape for rank in (1, 2, 3)},
-    **dict.fromkeys(("T", "permute_dims", "transpose"), _transpose),
-    **dict.fromkeys(("mT", "matrix_transpose", "swapaxes"), _swapaxes),
+    **dict.fromkeys(("T", "permute_dims", "transpose"), describe.permute),
+    **dict.fromkeys(("mT", "matrix_transpose", "swapaxes"), describe.swapaxes),
     "addmm": _addmm,
     "broadcast_to": lambda out, x, shape: describe.reshape(out, x) or generic.broadcast(out, x),
     "concat": describe.concat,
     "conv_general": _conv_general,
-    "flip": _flip,
+    "flip": describe.flip,
     "gather_mm": _gather_mm,
     "inner": lambda out, x, y: generic.tensordot(out, x, y, (-1, -1)),
     "logcumsumexp": generic.cumulative("logsumexp"),
@@ -204,7 +188,7 @@ FUNCTIONS: dict[str, Describer] = {
     "neg": activation("neg"),
     "pad": describe.pad,
     "rms_norm": lambda out, x, weight, eps: norm("rms", x, eps, weight),
-    "roll": _roll,
+    "roll": describe.roll,
     "rope": _rope,
     "setitem": generic.put,
     "scaled_dot_product_attention": _attention,
@@ -223,7 +207,7 @@ ACTIVATIONS: dict[str, Describer] = {
     "elu": activation("elu", "alpha", alpha=1.0),
     "gelu_approx": activation("gelu_tanh"),
     "gelu_fast_approx": activation("gelu_quick"),
-    "glu": lambda out, x, axis=-1: (Op("glu", {"axis": axis}), [x]),
+    "glu": _glu,
     "hardswish": activation("hard_swish"),
     "leaky_relu": activation("leaky_relu", "negative_slope", slope=0.01),
     "log_sigmoid": generic.elementwise("log_sigmoid"),

@@ -147,10 +147,16 @@ QUANTISED = {
 }
 
 
+INTEGERS = ("int8", "int4", "int4 by row")
+OTHERS = [(layer, mode) for layer in list(QUANTISED)[1:] for mode in INTEGERS]
+
+
 @pytest.mark.parametrize(
     ("layer", "mode"),
-    [(layer, mode) for layer in QUANTISED for mode in ("int8", "int4", "int4 by row")]
-    + [("dense", "float8"), ("heads", "float8")],
+    [
+        *(("dense", mode) for mode in (*INTEGERS, "float8")),
+        *(pytest.param(*each, marks=pytest.mark.slow) for each in [*OTHERS, ("heads", "float8")]),
+    ],
 )
 def test_a_quantised_layer_is_described(layer, mode, tmp_path):
     model = keras.Model(x := keras.Input((3, 160)), QUANTISED[layer](x))

@@ -46,7 +46,8 @@ class _Found:
         pairs = [(row.layer, row.layer_b) for row in report.layers if row.kind != "block"]
         partners = dict(pair if self.role == "A" else pair[::-1] for pair in pairs) | self.originals
         for each in things:
-            own, other = each.layer_b, partners.get(each.layer_b, each.layer_b)
+            own, paired = each.layer_b, each.layer or each.layer_b
+            other = partners.get(paired, paired)
             a, b = (own, other) if self.role == "A" else (other, own)
             yield replace(each, layer=a, layer_b=b)
 
@@ -62,7 +63,11 @@ class Unrounded:
         """The report on the float port, as a report on the quantised one."""
         for side in self._sides:
             report = _withholding(report, side)
-            report = with_faults(report, list(side.named(side.faults, report)))
+            compared = {row.layer for row in report.layers}
+            faults = side.named(side.faults, report)
+            report = with_faults(
+                report, [f for f in faults if f.layer in compared or not self._options.only]
+            )
             costs = sorted(side.named(side.costs, report), key=lambda cost: -cost.effect)
             notes = (*side.named(side.notes, report), *report.notes)
             report = replace(report, notes=notes, costs=(*report.costs, *costs))

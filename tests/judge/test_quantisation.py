@@ -53,7 +53,7 @@ def test_a_correct_port_matches_with_one_note_that_says_how_far_the_output_moves
         ("other scales", dynamic(scale=np.roll(STEP, 1))),
         ("coarse scales", dynamic(rounded(top=15), scales(FIRST, 15))),
         ("packing order", dynamic(rounded().reshape(-1, 2)[:, ::-1].reshape(64, 64))),
-        ("activation's grid", static(read_zero=1)),
+        ("other scales", dynamic(scale=STEP * 127 / 128)),
         ("bias", dynamic(bias=0 * BIAS)),
         ("bias", static(bias=0 * BIAS)),
         ("weight-layout", dynamic(rounded(FIRST.T), scales(FIRST.T))),
@@ -64,6 +64,17 @@ def test_a_bug_is_named_at_its_layer(mistake, port):
     report = paritylab.diff(reference(), port, X)
     assert found(report) == [("fc1", mistake)]
     assert [row.layer for row in report.layers if row.status == "fault"] == ["fc1"]
+
+
+def test_codes_that_are_misread_are_blamed_on_the_layer_that_reads_them():
+    report = paritylab.diff(reference(), static(read_zero=1), X)
+    assert found(report) == [("fc2", "activation's grid")]
+    assert "zero point 1 that were made with" in report.faults[0].explanation
+
+
+def test_only_the_layers_that_were_asked_for_are_reported():
+    assert paritylab.diff(reference(), dynamic(zero=1), X, only=["fc2"]).verdict == "match"
+    assert paritylab.diff(reference(), dynamic(zero=1), X, only=["fc1"]).verdict == "diverged"
 
 
 def test_a_usual_cause_far_smaller_than_the_noise_is_proven_beside_quantised_layers():

@@ -45,7 +45,7 @@ def plan(graph: Graph) -> list[Step]:
         if id(node) not in chains and (found := fused(graph, node)):
             chains |= dict.fromkeys(map(id, found[0]), found)
         if node.op_type == "Identity" and node.output[0] in graph.kernels:
-            modules = homes.get(node.input[0], ())
+            modules = paths.around(node) if node.name else homes.get(node.input[0], ())
             steps.append(Step([node], modules, "quantise", node.input, *_described(node, graph)))
         elif id(node) not in chains:
             inputs = [*node.input, *(name for name in reads(node) if name not in node.input)]

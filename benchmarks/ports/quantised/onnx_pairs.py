@@ -108,11 +108,10 @@ def _rescale(factor: float, layer: _Layer) -> None:
 
 
 def _activation_zero_point(layer: _Layer) -> None:
-    """Only the reader of the layer's result gets another zero point."""
+    """Only the node that reads the layer's input gets another zero point."""
     nodes = layer.port.graph.node
-    made = next(node for node in nodes if node.name == layer.node.name).output[0]
-    codes = next(node for node in nodes if made in node.input).output[0]
-    reader = next(node for node in nodes if codes in node.input)
+    taken = next(node for node in nodes if node.name == layer.node.name).input[0]
+    reader = next(node for node in nodes if taken in node.output)
     zero = numpy_helper.to_array(layer.tensors[reader.input[2]])
     layer.port.graph.initializer.append(
         numpy_helper.from_array(np.asarray(zero + zero.dtype.type(1)), "moved")
@@ -130,6 +129,7 @@ _BUGS: dict[str, Callable[[_Layer], None]] = {
     "floor": partial(_Layer.requantise, rounding=np.floor),
     "scales-axis": partial(_Layer.requantise, other_axis=True),
     "scales-shifted": partial(_set, "scale", lambda scale: np.roll(scale, 1)),
+    "scales-128": partial(_set, "scale", lambda scale: scale * 127 / 128),
     "signedness": partial(_set, "quantized", lambda codes: codes.view(np.uint8) ^ 128),
     "coarse": partial(_rescale, 4),
     "narrow": partial(_rescale, 0.125),
@@ -140,7 +140,8 @@ _BUGS: dict[str, Callable[[_Layer], None]] = {
 }
 _PLANTED = {
     ("convnet", "conv2", "qdq"): "truncation scales-axis activation-zero-point",
-    ("convnet", "conv1", "qdq-uint8"): "zero-point floor signedness activation-zero-point",
+    ("convnet", "conv1", "qdq-uint8"): "zero-point floor signedness",
+    ("convnet", "depthwise", "qdq-uint8"): "activation-zero-point",
     ("convnet", "depthwise", "qoperator-uint8"): "zero-point truncation",
     ("convnet", "conv2", "qoperator"): "floor scales-axis",
     ("convnet", "head", "qoperator-uint8"): "zero-point truncation",
@@ -149,7 +150,7 @@ _PLANTED = {
     ("perceptron", "fc1", "qdq"): "truncation scales-shifted activation-zero-point",
     ("perceptron", "fc2", "nbits"): "nibbles block-scales",
     ("perceptron", "fc1", "nbits-zero-points"): "nibbles block-zero-points",
-    ("encoder", "k", "dynamic"): "zero-point floor coarse",
+    ("encoder", "k", "dynamic"): "zero-point floor coarse scales-128",
     ("encoder", "down", "dynamic-uint8"): "signedness truncation narrow",
     ("encoder", "v", "qdq-uint8"): "zero-point floor",
     ("encoder", "up", "nbits-int8-compute"): "nibbles",

@@ -16,7 +16,7 @@ from paritylab.judge.quantisation.kernels import Kernel, check_kernels
 from paritylab.judge.quantisation.mistakes import Mistake
 from paritylab.judge.quantisation.weights import Judged, Status, Verdicts, judge_weights
 from paritylab.ops import computable
-from paritylab.ops.quantisation import is_quantised
+from paritylab.ops.quantisation import Quantisation, is_quantised, unquantised
 from paritylab.report.findings import Finding
 from paritylab.sides.hosts import Run
 
@@ -43,7 +43,8 @@ class Doubt:
 
 @dataclass(frozen=True)
 class Audit:
-    """Its findings have the quantised side's name for a layer as `layer_b`."""
+    """Its findings have only the quantised side's names: `layer_b`, and in `layer` any other layer
+    whose partner is to be named."""
 
     run: Run  # as it really ran, recorded whole
     kernels: Sequence[Kernel]
@@ -135,10 +136,19 @@ class Audit:
     def _kernel_faults(self) -> Iterator[tuple[Call, Finding]]:
         for kernel in self.kernels:
             if kernel.mistake:
-                yield (
-                    kernel.call,
-                    self._fault(kernel.call, kernel.mistake, kernel.error, kernel.proven),
-                )
+                fault = self._fault(kernel.call, kernel.mistake, kernel.error, kernel.proven)
+                yield kernel.call, self._at_reader(kernel.call, fault)
+
+    def _at_reader(self, call: Call, fault: Finding) -> Finding:
+        """Codes that are misread are the fault of the layer that takes them, not of their maker."""
+        output, consumers = Quantisation.of(call.op).output, self.run.trace.consumers
+        if not (output and output.read_as):
+            return fault
+        reader = call
+        while unquantised(reader.op).only_moves and consumers[reader.outputs[0]]:
+            reader = consumers[reader.outputs[0]][0]
+        taker = fault.layer_b if reader.op.kind == "output" else reader.layer
+        return replace(fault, layer=taker, layer_b=call.layer if call.parent else taker)
 
     def _fault(self, call: Call, mistake: Mistake, error: float, proven: bool) -> Finding:
         role = self.roles[0]

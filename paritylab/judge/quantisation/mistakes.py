@@ -28,7 +28,9 @@ Test = Callable[[Placed], Mistake | None]
 
 def wrong_codes(placed: Placed) -> Mistake | None:
     """A mistake in turning positions into codes, which no optimiser would make."""
-    tests = (_zero_point, _truncation, _wrapping) if placed.has_integer_codes else ()
+    tests = (
+        (_zero_point, _truncation, _wrapping, _common_factor) if placed.has_integer_codes else ()
+    )
     return None if placed.is_rounding else _first(placed, (*tests, _packing))
 
 
@@ -92,6 +94,22 @@ def _wrapping(placed: Placed) -> Mistake | None:
         does = "has signed codes that are read as unsigned, or the reverse"
         return Mistake("signedness", does, "Store the codes in the type that they are read as.")
     return None
+
+
+def _common_factor(placed: Placed) -> Mistake | None:
+    """As when one formula divides by 127 and the other by 128."""
+    inside, original = _inside(placed), placed.original.astype(np.float32)
+    x, y = (each / placed.scale * inside for each in (original, placed.stored.astype(np.float32)))
+    factor = np.float32((x * y).sum(dtype=np.float64) / (x * x).sum(dtype=np.float64))
+    misses = placed.misses(placed.exact + (factor - 1) * original / placed.scale)
+    if not (
+        factor > 0
+        and misses.mean() <= _TIES
+        and 5 * misses.sum() < placed.misses(placed.exact).sum()
+    ):
+        return None
+    does = f"is read with scales that are {factor:.4g} times those that made its codes"
+    return Mistake("other scales", does, "Store the scales that made the codes.")
 
 
 def _packing(placed: Placed) -> Mistake | None:

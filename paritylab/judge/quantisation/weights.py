@@ -105,12 +105,11 @@ class _Layer:
             yield self._as_rounding(role, original)
         suspects = {o: self.placed(role, o.load()) for o in near or spare.likeliest(stored)}
         for original, placed in suspects.items():
+            if (scaled := rescaled(placed.original, stored)) is not None:
+                yield self._as_rounding(role, original, scaled)
             yield self._as_mistake(role, original, placed, wrong_codes(placed))
         for original in near:
             yield self._as_reoptimised(role, original, suspects[original])
-        for original, placed in suspects.items():
-            if (scaled := rescaled(placed.original, stored)) is not None:
-                yield self._as_rounding(role, original, scaled)
         for original, weight in () if near else spare.rearranged(stored):
             placed = self.placed(role, weight)
             yield self._as_rounding(role, original, weight)

@@ -92,34 +92,31 @@ class FloatGraph:
         codes = f"{result}/made"
         return [self.quantising(source, codes, made), self.dequantising(codes, result, read)]
 
-    def add_rounding(
-        self, source: str, result: str, made: Coding, read: Coding | None = None
-    ) -> None:
-        """Add a rounding on its own. `read` is the reader's coding, if that is another."""
-        quantiser, kernel = made.quantiser(), "QuantizeLinear"
-        if read:
-            quantiser, kernel = (
-                replace(quantiser, read_as=(float(read.scale), float(read.zero))),
-                "next node",
-            )
-        how = Quantisation(output=quantiser, kernel=kernel)
-        self.graph.kernels[result] = Kernel(
-            self.round_trip(source, result, made, read or made), how
-        )
-        self.on_grid[result] = read or made
-        # It goes straight after its source, so that it stays in that one's module.
+    def add_rounding(self, source: str, result: str, coding: Coding) -> None:
+        """Add a rounding on its own. It goes straight after its source, in that one's module."""
+        self._set_rounding(source, result, coding, coding)
         source = self._same.get(source, source)
         latest = reversed(list(enumerate(self._nodes, 1)))
         at = next((at for at, node in latest if source in node.output), 0)
         self._nodes.insert(at, helper.make_node("Identity", [source], [result]))
 
+    def _set_rounding(
+        self, source: str, result: str, made: Coding, read: Coding, kernel: str = ""
+    ) -> None:
+        read_as = None if read is made else (float(read.scale), float(read.zero))
+        how = Quantisation(output=replace(made.quantiser(), read_as=read_as), kernel=kernel)
+        self.graph.kernels[result] = Kernel(self.round_trip(source, result, made, read), how)
+        self.on_grid[result] = read
+
     def can_read(self, name: str, coding: Coding) -> bool:
         made = self.coded.get(name)
         return made is not None and (made.reads_as(coding) or (made.is_single and coding.is_single))
 
-    def read(self, name: str, coding: Coding, spare_name: str) -> str:
-        """The float value that a reader with this coding takes the codes for."""
+    def read(self, reader: Any, name: str, coding: Coding, spare_name: str) -> str:
+        """The float value that a node with this coding takes the codes for."""
         if self.coded[name].reads_as(coding):
             return name
-        self.add_rounding(name, spare_name, self.coded[name], coding)
+        self._set_rounding(name, spare_name, self.coded[name], coding, reader.op_type)
+        own = reader.name.removesuffix("_quant")
+        self.add(helper.make_node("Identity", [name], [spare_name], own))
         return spare_name

@@ -102,7 +102,7 @@ def _on_codes(floats: FloatGraph, node: Any) -> bool:
         if name in graph.constants:
             inputs.append(graph.dequantised(new, name, coding))
         else:
-            inputs.append(floats.read(name, coding, new))
+            inputs.append(floats.read(node, name, coding, new))
             varying[place] = inputs[-1], coding
     if twin.bias and (bias := input_at(node, twin.bias)):
         scale = codings[0].scale * codings[3].scale * np.float32(given.get("alpha", 1))

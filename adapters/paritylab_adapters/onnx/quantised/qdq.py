@@ -23,7 +23,7 @@ def _dequantise(floats: FloatGraph, node: Any) -> bool:
     coding = floats.graph.coding(node, 1, made.zero.dtype) if made else None
     if not (coding and floats.can_read(source, coding)):
         return False
-    if floats.read(source, coding, result) == source:
+    if floats.read(node, source, coding, result) == source:
         floats.alias(source, result)
     return True
 

@@ -25,7 +25,7 @@ def test_{name}(port):
     part = select(port{where})
 {weights}    got = array(part({arguments}){pick})
     assert got.shape == data["expected"].shape
-    assert relative_error(got, data["expected"], {order}) < {tolerance:.1e}
+    assert relative_error(got, data["expected"]{by_element}) < {tolerance:.1e}
 
 
 {functions}'''
@@ -38,7 +38,12 @@ _NO_LOADER = "The port was a live object. Give it to this test as a fixture `por
 
 
 def script(
-    name: str, about: Sequence[str], trial: Trial, loader: Loader, order: float, tolerance: float
+    name: str,
+    about: Sequence[str],
+    trial: Trial,
+    loader: Loader,
+    by_element: bool,
+    tolerance: float,
 ) -> str:
     """`name` is an identifier. `about` describes the fault, a paragraph at a time."""
     paragraphs = map(printable, [*about, *[_NO_LOADER] * (not loader.body)])
@@ -58,7 +63,7 @@ def script(
         weights=_WEIGHTS * any(key.startswith("weight.") for key in trial.data),
         arguments=", ".join([*map(repr, args), *keywords]),
         pick=trial.pick,
-        order="2" if order == 2 else "np.inf",
+        by_element=", by_element=True" * by_element,
         tolerance=tolerance,
         functions="\n\n".join(
             [*fixture, *loader.helpers, *trial.helpers, inspect.getsource(relative_error)]

@@ -17,9 +17,12 @@ def built(found: Any) -> Any:
     return found()
 
 
-def relative_error(got: Any, expected: Any, order: float) -> float:
+def relative_error(got: Any, expected: Any, by_element: bool = False) -> float:
     if got.shape != expected.shape:
         return np.inf
     compared = np.isfinite(expected)  # NaN marks padding
     got, expected = (x[compared].astype(np.float64) for x in (got, expected))
-    return float(np.linalg.norm(got - expected, order) / (np.linalg.norm(expected, order) or 1))
+    if by_element and expected.any():
+        typical = np.median(abs(expected[expected != 0]))
+        return float(np.max(abs(got - expected) / (abs(expected) + typical)))
+    return float(np.linalg.norm(got - expected) / (np.linalg.norm(expected) or 1))

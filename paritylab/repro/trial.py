@@ -99,7 +99,7 @@ def _run(trial: Trial, side: Side, feed: Feed, isolation: Isolation, with_weight
     with spelling.untouched(side, feed):
         result = part(*args, **kwargs)
     found = {pick: savable(spelling.array(x)) for pick, x in _picks(result) if hasattr(x, "shape")}
-    errors = {pick: relative_error(array, within, 2) for pick, array in found.items()}
+    errors = {pick: relative_error(array, within) for pick, array in found.items()}
     trial.pick = min(errors, key=errors.__getitem__)
     trial.result = found[trial.pick]
     if trial.region.starts and spelling.attachments:

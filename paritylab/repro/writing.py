@@ -153,18 +153,18 @@ def _noise(report: Report) -> float:
 
 def _limit(
     trial: Trial, expected: Array, rounding: float, noise: float
-) -> tuple[float, float] | None:
-    """The norm in which the fault shows best, and a tolerance between it and a right port's error."""
-    errors = {
-        order: np.nan_to_num(relative_error(trial.result, expected, order), nan=np.inf)
-        for order in (2, math.inf)
-    }
-    order = math.inf if errors[math.inf] > _MOST_ROUNDINGS * errors[2] else 2
-    error = min(errors[order], 1.0)
+) -> tuple[bool, float] | None:
+    """Whether to test by element, and a tolerance between the fault's error and a right port's."""
+    as_norm, worst = (
+        np.nan_to_num(relative_error(trial.result, expected, by_element), nan=1)
+        for by_element in (False, True)
+    )
+    by_element = bool(worst / _MOST_ROUNDINGS > as_norm)  # it is in a few, or beside huge ones
+    error = min(worst if by_element else as_norm, 1.0)
     if error <= max(rounding / 2, _CLEAR_OF_NOISE * noise):
         return None
     right = math.hypot(rounding, noise)
-    return order, min(math.sqrt(error * right), _MOST_ROUNDINGS * right, error / 2)
+    return by_element, min(math.sqrt(error * right), _MOST_ROUNDINGS * right, error / 2)
 
 
 def _expected(recording: Recording, isolation: Isolation, trial: Trial) -> Array:

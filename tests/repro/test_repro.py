@@ -157,12 +157,16 @@ def test_a_module_of_mlx_or_nnx_is_tested_alone(framework):
     assert passes(fault.repro)
 
 
-def test_a_function_is_tested_whole():
-    code = "import numpy as np\ndef model(x):\n    return np.tanh(x * {factor})"
-    a, b = written("reference", code, factor=2), written("port", code, factor=3)
+@pytest.mark.parametrize("fill", [0, 1e9])
+def test_a_function_is_tested_whole_even_beside_huge_values(fill):
+    code = "import numpy as np\ndef model(x):\n    return np.where(x > 1, {fill}, np.tanh(x * {factor}))"
+    a, b = (
+        written("reference", code, factor=2, fill=fill),
+        written("port", code, factor=3, fill=fill),
+    )
     (fault,) = paritylab.diff(a, b, X, repro="out").faults
     assert not passes(fault.repro)
-    written("port", code, factor=2)
+    written("port", code, factor=2, fill=fill)
     assert passes(fault.repro)
 
 

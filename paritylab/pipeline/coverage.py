@@ -7,7 +7,14 @@ from dataclasses import dataclass, field
 from paritylab.graph import Call, Trace
 from paritylab.isolate.links import oriented
 from paritylab.pipeline.outcome import Outcome
-from paritylab.pipeline.rows import build_rows, compared_calls, is_weighted, judged_links, steps_of
+from paritylab.pipeline.rows import (
+    build_rows,
+    compared_calls,
+    computes,
+    is_weighted,
+    judged_links,
+    steps_of,
+)
 from paritylab.report.findings import Finding
 from paritylab.report.model import Coverage, JoinedStep, Report, Row
 
@@ -70,7 +77,7 @@ class _Layers:
                 or is_weighted(call)
                 or not (self.trace.wired or call.layer.partition("#")[0] == _UNNAMED)
                 or call.is_mark
-                or (call.layer == call.parent and _computes(call))
+                or (call.layer == call.parent and computes(call))
             )
         )
 
@@ -92,16 +99,12 @@ class _Layers:
         return tuple(each for each in self.left_over() if each in self.stepped or not is_partial)
 
 
-def _computes(call: Call) -> bool:
-    return not call.op.only_moves and call.op.kind not in ("pad", "input", "output")
-
-
 def _kinds(step: Iterable[Call]) -> Counter[str]:
     """Opaque code could be anything, so it has no like."""
     return Counter(
         f"{id(call)}" if call.op.kind == "opaque" else call.op.kind
         for call in step
-        if _computes(call)
+        if computes(call)
     )
 
 

@@ -57,6 +57,10 @@ def layer_order(trace: Trace) -> dict[str, float]:
     return order
 
 
+def computes(call: Call) -> bool:
+    return not call.op.only_moves and call.op.kind not in ("pad", "input", "output")
+
+
 def is_weighted(call: Call) -> bool:
     return call.op.kind in LEARNED or (call.layer == call.parent and weight_size(call) > 1)
 

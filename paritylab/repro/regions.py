@@ -14,7 +14,7 @@ from paritylab.graph import Call, Scope, Trace, Value
 from paritylab.isolate.links import Link, oriented
 from paritylab.ops.kinds import LEARNED
 from paritylab.pipeline.outcome import Outcome
-from paritylab.pipeline.rows import steps_of
+from paritylab.pipeline.rows import computes, steps_of
 
 _MOST_ENDS = 4  # tried on each side of a span
 _FURTHEST_START = 64  # pairs before the fault
@@ -168,12 +168,12 @@ def _same(x: Value, y: Value) -> bool:
 
 def _pads_apart(call: Call) -> bool:
     """Few layers pad unevenly themselves, so that takes a step of its own before them."""
-    pairs = call.op.settings.get("padding", ())
+    pairs = () if call.op.kind == "opaque" else call.op.settings.get("padding", ())
     return call.op.kind == "pad" or any(before != after for before, after in pairs)
 
 
 def _computing(calls: Iterable[Call]) -> list[Call]:
-    return [c for c in calls if not c.op.only_moves and c.op.kind not in ("pad", "input", "output")]
+    return list(filter(computes, calls))
 
 
 def _read_by(calls: Iterable[Call]) -> set[str]:

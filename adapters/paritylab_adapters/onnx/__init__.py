@@ -10,6 +10,8 @@ ADAPTER = Adapter(
 
 if TYPE_CHECKING:
     from paritylab.sides.parts import Parts
-    from paritylab_adapters.onnx import fixes, loading, resnet, side, weights
+    from paritylab_adapters.onnx import fixes, loading, repro, resnet, side, weights
 
-    PARTS = Parts(side=side, loading=loading, fixes=fixes, weights=weights, resnet=resnet)
+    PARTS = Parts(
+        side=side, loading=loading, fixes=fixes, weights=weights, repro=repro, resnet=resnet
+    )

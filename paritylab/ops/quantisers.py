@@ -120,19 +120,19 @@ class Quantiser:
     def fitted(self, x: Array) -> tuple[Array, Array]:
         """The scale and the zero point for these values, as arrays that broadcast to them."""
         if not self.dynamic:
-            along = [-1 if axis == self.axis % x.ndim else 1 for axis in range(x.ndim)]
-            scale, zero = (np.array(each, np.float32) for each in (self.scale, self.zero))
-            return scale.reshape(along if scale.ndim else ()), zero.reshape(
-                along if zero.ndim else ()
-            )
-        low, high = np.float32(limits(self.codes)[0]), np.float32(limits(self.codes)[1])
+            return self._along_axis(self.scale, x), self._along_axis(self.zero, x)
+        low, high = map(np.float32, limits(self.codes))
         least, most = (self._by_block(extreme, x) for extreme in (np.minimum, np.maximum))
         peak = self.dynamic == "peak"
-        scale = (
+        step = (
             (np.maximum(most, -least) + self.eps) / high if peak else (most - least) / (high - low)
         )
-        scale = np.asarray(np.where(scale > 0, scale, 1), np.float32)
+        scale = np.asarray(np.where(step > 0, step, 1), np.float32)
         return scale, np.zeros((), np.float32) if peak else np.rint(low - least / scale)
+
+    def _along_axis(self, numbers: float | tuple[float, ...], x: Array) -> Array:
+        array = np.array(numbers, np.float32)
+        return array.reshape(-1, *[1] * (x.ndim - 1 - self.axis % x.ndim)) if array.ndim else array
 
     def _by_block(self, extreme: np.ufunc, x: Array) -> Array:
         x = x.astype(np.float32)

@@ -63,6 +63,12 @@ def test_each_form_matches_until_a_zero_point_is_wrong(form, tmp_path):
     assert found(paritylab.diff(Net(), port, IMAGE)) == [("mix", "zero point")]
 
 
+def test_a_fresh_norm_which_rounding_hides_is_taken_to_be_folded(tmp_path):
+    model = Net()
+    model.bn.reset_parameters()
+    assert paritylab.diff(model, quantised(model, tmp_path, "QOperator"), IMAGE).verdict == "match"
+
+
 def test_a_norm_that_was_folded_with_another_eps_is_named(tmp_path):
     report = paritylab.diff(Net(), quantised(Net(1e-3), tmp_path, "QDQ"), IMAGE)
     assert [(fault.cause, fault.confirmed, fault.b) for fault in report.faults] == [

@@ -12,6 +12,7 @@ from functools import cached_property
 
 import numpy as np
 
+from paritylab.align.names import normalised
 from paritylab.core.arrays import Array, Shape, Tensor, is_float, sample
 from paritylab.graph import Call, Op, Trace
 from paritylab.ops import computable, evaluate
@@ -19,6 +20,8 @@ from paritylab.ops.kinds import LINEAR
 from paritylab.ops.quantisation import unquantised
 
 ALIKE = 0.6  # two bits leave an error of about 0.4, and unrelated weights are 1.4 apart
+_SAME = 1e-4
+_MOST_FORMS = 3
 _IN_ACTIVATIONS = (math.sqrt(2), math.sqrt(2 / math.pi), 0.044715, 1.702, 6.0)
 _USUAL_EPS = (1e-5, 1e-3, 1e-4, 1e-6, 1e-2, 0.0)
 
@@ -88,24 +91,38 @@ class Originals:
         self.by_size: dict[int, list[Original]] = defaultdict(list)
         for original in (*_originals(trace), *_numbers(trace)):
             self.by_size[math.prod(original.shape)].append(original)
+        self._normed = {o.call.name for group in self.by_size.values() for o in group if o.has_norm}
 
-    def nearest(self, weight: Array) -> Original | None:
-        """The one that holds nearly these values in this order, if any does."""
+    def nearest(self, weight: Array, layer: str, folds_norm: bool) -> list[Original]:
+        """The forms of the one that holds nearly these values in this order, the likeliest first.
+
+        Where rounding leaves a doubt, the `layer`'s name decides, and whether it keeps its norm.
+        """
         part = sample(weight).astype(np.float32)
         errors = {each: distance(each.sampled, part) for each in self.by_size[weight.size]}
-        best = min(errors, key=errors.__getitem__, default=None)
-        return best if best and errors[best] < ALIKE else None
+        limit = min(2 * min(errors.values(), default=0) + _SAME, ALIKE)
+
+        def unlikeliness(each: Original) -> tuple[bool, bool, float]:
+            is_named = normalised(each.call.layer) == normalised(layer)
+            return (
+                each.has_norm != (folds_norm and each.call.name in self._normed),
+                not is_named,
+                errors[each],
+            )
+
+        return sorted((each for each in errors if errors[each] <= limit), key=unlikeliness)[
+            :_MOST_FORMS
+        ]
 
     def apart_from(self, taken: Sequence[Original], folds_norms: bool) -> list[Original]:
         """A layer with a norm after it is given only in the form that `folds_norms` says."""
         claimed = {(each.call.name, each.role) for each in taken}
         everything = [each for group in self.by_size.values() for each in group]
-        normed = {each.call.name for each in everything if each.has_norm}
         return [
             each
             for each in everything
             if (each.call.name, each.role) not in claimed
-            and (each.call.name not in normed or each.has_norm == folds_norms)
+            and (each.call.name not in self._normed or each.has_norm == folds_norms)
         ]
 
 
@@ -155,21 +172,27 @@ def _constants(trace: Trace, call: Call) -> Iterator[Original]:
             yield Original(replace(call, op=Op("table", {}, {"0": value.data})), "0", value.shape)
 
 
+def following(trace: Trace, call: Call) -> Iterator[Op]:
+    """The steps straight after a layer that only scale or shift its result."""
+    while len(readers := trace.consumers[call.outputs[0]]) == 1 and len(readers[0].inputs) == 1:
+        call = readers[0]
+        step = unquantised(call.op)
+        divides_by_it = step.settings.get("reverse") and step.settings.get("function") == "div"
+        if step.settings.get("running") or (step.scales_or_shifts and not divides_by_it):
+            yield step
+        elif step.kind not in ("identity", "dropout"):
+            return
+
+
 def _foldings(trace: Trace, call: Call) -> Iterator[Original]:
-    key, op = call.outputs[0], call.op
-    shape = trace.values[key].shape
+    op, shape = call.op, trace.values[call.outputs[0]].shape
     last = op.kind == "dense" or op.settings.get("channels_last")
     channels = len(op.settings.get("out_shape") or [0])
     kept = range(len(shape) - channels, len(shape)) if last else [1]
     probe = tuple(n if axis in kept else 1 for axis, n in enumerate(shape))
     folded: tuple[Op, ...] = ()
-    while len(readers := trace.consumers[key]) == 1 and len(readers[0].inputs) == 1:
-        step, key = unquantised(readers[0].op), readers[0].outputs[0]
-        if step.kind in ("identity", "dropout"):
-            continue
-        divides_by_it = step.settings.get("reverse") and step.settings["function"] == "div"
-        is_affine = step.settings.get("running") or (step.scales_or_shifts and not divides_by_it)
-        if not (is_affine and computable(step) and _keeps_shape(step, probe)):
+    for step in following(trace, call):
+        if not (computable(step) and _keeps_shape(step, probe)):
             return
         folded += (step,)
         weight = Original(call, "weight", op.weights["weight"].shape, folded, probe)

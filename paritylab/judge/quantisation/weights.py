@@ -19,7 +19,7 @@ from paritylab.judge.quantisation.mistakes import (
     wrong_codes,
     wrong_grid,
 )
-from paritylab.judge.quantisation.originals import Original, Originals, distance
+from paritylab.judge.quantisation.originals import Original, Originals, distance, following
 from paritylab.judge.quantisation.placed import Placed
 from paritylab.judge.quantisation.rearranged import Spare, equalised, rescaled
 from paritylab.ops import computable, evaluate
@@ -59,7 +59,7 @@ def judge_weights(quantised: Trace, floats: Trace) -> Verdicts:
     ]
     for layer in layers:
         layer.find_nearest(originals)
-    taken = [original for layer in layers for original in layer.nearest.values()]
+    taken = [found[0] for layer in layers for found in layer.nearest.values() if found]
     folds_norms = not any(call.op.settings.get("running") for call in quantised.calls)
     spare = Spare(originals.apart_from(taken, folds_norms))
     return {layer.call.name: dict(layer.judged(spare)) for layer in layers}
@@ -74,7 +74,7 @@ class _Layer:
             if role not in self.grids and is_float(dtype) and dtype.itemsize < 4:
                 self.grids[role] = Grid(dtype.name, np.ones((), np.float32))
         self.roles = sorted(self.grids, key=lambda role: -math.prod(self.op.weights[role].shape))
-        self.nearest: dict[str, Original] = {}
+        self.nearest: dict[str, list[Original]] = {}
 
     def stored(self, role: str) -> Array:
         return np.asarray(self.op.weights[role])
@@ -84,14 +84,15 @@ class _Layer:
         return Placed(self.grids[role], stored, original.reshape(stored.shape))
 
     def find_nearest(self, originals: Originals) -> None:
-        found = ((role, originals.nearest(self.stored(role))) for role in self.roles)
-        self.nearest = {role: original for role, original in found if original}
+        folds_norm = all(step.kind != "norm" for step in following(self.trace, self.call))
+        for role in self.roles:
+            self.nearest[role] = originals.nearest(self.stored(role), self.call.layer, folds_norm)
 
     def judged(self, spare: Spare) -> Iterator[tuple[str, Judged | None]]:
         main: Judged | None = None
         for role in self.roles:
             # A bias is first taken for that of the layer whose weight was found.
-            options = (main.original.sibling(role) if main else None, self.nearest.get(role))
+            options = (main.original.sibling(role) if main else None, *self.nearest[role])
             size = math.prod(self.op.weights[role].shape)
             near = [each for each in options if each and math.prod(each.shape) == size]
             verdict = next(filter(None, self._attempts(role, near, spare)), None)

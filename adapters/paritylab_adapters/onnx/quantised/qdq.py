@@ -2,7 +2,10 @@
 
 from typing import Any
 
-from paritylab_adapters.onnx.graph import Kernel, changed
+import numpy as np
+
+from paritylab_adapters.onnx.codes import Coding
+from paritylab_adapters.onnx.graph import Kernel, changed, input_at
 from paritylab_adapters.onnx.quantised.float_graph import FloatGraph, giving_codes
 from paritylab_adapters.onnx.quantised.operators import TWINS
 from paritylab_adapters.onnx.quantised.products import weight_only
@@ -46,8 +49,24 @@ def _fused(floats: FloatGraph, node: Any) -> bool:
     again = [f"{name}/again" if name in varying else name for name in node.input]
     nodes.append(changed(node, input=again, output=[f"{result}/exact"]))
     nodes += floats.round_trip(f"{result}/exact", result, output, output)
-    floats.add(node, Kernel(nodes, giving_codes(node, f"fused {node.op_type}", output)))
+    twin = _with_rounded_bias(floats, node)
+    floats.add(twin, Kernel(nodes, giving_codes(node, f"fused {node.op_type}", output)))
     return True
+
+
+def _with_rounded_bias(floats: FloatGraph, node: Any) -> Any:
+    """To fuse a layer whose bias is still in floats, ONNX Runtime rounds that to its sum's units."""
+    graph, bias = floats.graph, input_at(node, 2)
+    x, weight = floats.on_grid.get(node.input[0]), graph.grids.get(input_at(node, 1))
+    is_float = (
+        node.op_type in ("Conv", "Gemm") and bias in graph.constants and bias not in graph.grids
+    )
+    if not (is_float and x and x.is_single and weight and not weight.block):
+        return node
+    coding = Coding.of(x.scale * np.ravel(weight.scale), None, "int32", -1)
+    codes = graph.constant(f"{node.output[0]}/bias/codes", coding.quantise(graph.constants[bias]))
+    rounded = graph.dequantised(f"{node.output[0]}/bias", codes, coding)
+    return changed(node, input=[*node.input[:2], rounded])
 
 
 RULES = {

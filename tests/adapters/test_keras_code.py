@@ -1,5 +1,7 @@
 """The code in a Keras `call` or around a model: its lines, its state and its compiled forms."""
 
+from importlib import import_module
+
 import keras
 import numpy as np
 import pytest
@@ -158,3 +160,32 @@ def test_an_op_of_a_functional_model_has_the_line_that_added_it(tmp_path):
 
     (fault,) = paritylab.diff(side("one.py", "cos"), side("two.py", "sin"), X).faults
     assert "y = keras.ops.sin(x * 2)" in [line.text for line in fault.code["b"]]
+
+
+def compiled_by_backend(function):
+    backend = keras.backend.backend()
+    if backend == "torch":
+        return torch.compile(function, backend="eager")
+    return tf.function(function) if backend == "tensorflow" else import_module("jax").jit(function)
+
+
+def test_a_function_that_the_backend_compiled_is_seen_into():
+    model = Port(wrong_function)
+    forward = compiled_by_backend(lambda x: model(x))
+    (fault,) = paritylab.diff(Gate(), lambda x: forward(x), X).faults
+    assert "turned = ops.sin(gate)" in [line.text for line in fault.code["b"]]
+
+
+@on_tensorflow
+def test_a_compiled_call_method_is_seen_into():
+    class Traced(Port):
+        def build(self, shape):  # or Keras would trace `call` before there are weights
+            self.wide.build(shape), self.out.build((None, 4))
+
+        @tf.function(autograph=False)
+        def call(self, x):
+            return Port.call(self, x)
+
+    assert_matches(paritylab.diff(Gate(), Traced(right), X))
+    (fault,) = paritylab.diff(Gate(), Traced(wrong_function), X).faults
+    assert "turned = ops.sin(gate)" in [line.text for line in fault.code["b"]]

@@ -62,35 +62,54 @@ def explain_attention(
         if (ends := _ends(isolation, site, faults))
         and not faults.keys().isdisjoint({*site.inside, ends[0].key})
     ]
+    by_code: dict[str, list[tuple[Site, list[Link]]]] = {}
+    for site, ends in suspected:
+        fault = next(faults[key] for key in faults if key in site.inside or key == ends[0].key)
+        by_code.setdefault(repr(fault.code) if fault.confirmed else "", []).append((site, ends))
+    # Code that fits no form in one layer fits none in the next, and each try costs a run.
+    unproven = by_code.pop("", [])
+    pending, found = dict(faults), AttentionFindings()
+    solve = partial(_explain_sites, host, isolation, earlier, pending, found)
+    solved = solve([*unproven, *(same[0] for same in by_code.values())])
+    solve([each for same in by_code.values() if same[0][0].context in solved for each in same[1:]])
+    return found
+
+
+def _explain_sites(
+    host: Host,
+    isolation: Isolation,
+    earlier: Sequence[Isolation],
+    pending: dict[str, Finding],
+    found: AttentionFindings,
+    suspected: Sequence[tuple[Site, list[Link]]],
+) -> set[str]:
+    """Move the faults that a form explains from `pending` to `found`. Gives those sites' contexts."""
     contexts = _our_contexts(host, isolation, [site for site, _ in suspected])
-    links, pending, found = isolation.links, dict(faults), AttentionFindings()
-    unsolved: set[str] = set()
+    links, explained = isolation.links, set()
     for site, ends in suspected:
         inside = [key for key in pending if key in site.inside]
         if site.context not in contexts or not (inside or ends[0].key in pending):
             continue
-        known = pending[inside[0] if inside else ends[0].key]
-        if known.confirmed and repr(known.code) in unsolved:
-            continue  # the same code failed to fit any form in an earlier layer
         if not (solved := _solve(isolation, site, contexts[site.context], ends, earlier)):
-            unsolved.add(repr(known.code))
             continue
+        explained.add(site.context)
         keys = list(dict.fromkeys([*inside, *({solved.end.key} & pending.keys())]))
         finding = _worded(isolation, site, solved, links[keys[0]]) if keys else None
         for key in keys:
             link = links[key]
             if finding:
-                found.causes[key] = _with_lines(finding, pending[key])
-                del pending[key]
+                found.causes[key] = _with_lines(finding, pending.pop(key))
             elif solved.ours.rope != "none" and not link.rule and solved.angles.allows(link.gap):
                 found.rounding[key] = solved.angles
                 del pending[key]
-    return found
+    return explained
 
 
 def _with_lines(finding: Finding, known: Finding) -> Finding:
     """The form names the mistake, and the splice has found its lines."""
-    if known.confirmed and not finding.confirmed:
+    # Frequencies are fitted one by one, so they can stand for much else. What was read is surer.
+    is_fitted = any(isinstance(v, list) for f in (finding, *finding.further) for v in (f.a, f.b))
+    if known.confirmed and (is_fitted or not finding.confirmed):
         return known
     parts = known, *known.further
     first, *rest = (

@@ -112,7 +112,7 @@ _ROWS: tuple[tuple[str, Wording, set[str], set[str]], ...] = (
     ("weight-order", _roles, {"roles", "per_head"}, set()),
     ("kv-heads", _sharing, {"tiled"}, set()),
     ("rope", _pairing, {"rope"}, set()),
-    ("rope", _base, {"base"}, set()),
+    ("rope", _base, {"base"}, {"bends"}),
     ("rope", _share, {"rotated"}, set()),
     ("rope", _frequencies, {"bends"}, set()),
     ("rope", _direction, {"backwards"}, set()),
@@ -125,8 +125,18 @@ _ROWS: tuple[tuple[str, Wording, set[str], set[str]], ...] = (
 )
 
 
+def _with_base(form: Form, base: float) -> Form:
+    """The same frequencies, as factors on those of another base."""
+    if not form.bends:
+        return form
+    step = math.log(base / form.base) / len(form.bends)
+    return replace(form, base=base, bends=tuple(b + step * i for i, b in enumerate(form.bends)))
+
+
 def describe(a: Form, b: Form) -> Iterator[Difference]:
     changed = set(differences(a, b))
+    if "bends" in changed:  # then a base of its own is only an artefact of the fit
+        a, b = (_with_base(form, b.base if a.bends else a.base) for form in (a, b))
     for cause, wording, names, implied_by in _ROWS:
         moot = cause == "rope" and wording is not _pairing and "none" in (a.rope, b.rope)
         if changed & names and not (changed & implied_by or moot):

@@ -177,7 +177,7 @@ def finding(case: Case, found: Difference) -> Finding:
     )
     if not found.is_proven:
         return place
-    ops = wording.ops if wording.cause in ("code", "rope") else None
+    ops = wording.ops if wording.cause in ("code", "resize", "rope") else None
     own_fix = fix_in_b(case.isolation.plan, wording.cause, *ops) if ops else None
     return replace(
         place,

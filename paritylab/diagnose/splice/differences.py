@@ -12,7 +12,7 @@ from paritylab.diagnose.splice.matching import Reading, Tolerance, difference
 from paritylab.diagnose.splice.names import named
 from paritylab.diagnose.splice.opening import opened
 from paritylab.diagnose.splice.pieces import Piece, Stretch, line_of, pieces
-from paritylab.diagnose.splice.programs import Program
+from paritylab.diagnose.splice.programs import Program, is_given
 from paritylab.diagnose.splice.search import Search
 from paritylab.diagnose.splice.words import REARRANGED, Wording, describe, differing_settings
 from paritylab.graph import Call
@@ -71,7 +71,7 @@ class Difference:
     @cached_property
     def is_readable(self) -> bool:
         """Whether it is known what each call reads, and that it is more than some layer's name."""
-        calls = [call for stretch in self.sides for call in stretch.calls]
+        calls = [call for stretch in self.sides for call in stretch.calls if not is_given(call)]
         if any(call.guessed or call.op.is_random or _is_hidden(call) for call in calls):
             return False
         return self._read is not None or all(computable(c.op) for c in calls if c.inputs)

@@ -103,16 +103,20 @@ def lines_of(
     if not stretch.working:
         lines += [*moves, *_seam(stretch, busy)]
     elif not own:  # the same steps on other values, or a step too few
+        lines += (line for each in _distinct(stretch.working) for line in continuations(each))
         lines += [*moves, *_distinct(_makers(stretch, stretch.strays or stretch.reads))]
     stacks = []
     for call in list({call.line: unopened(program, call) for call in own}.values())[:MOST_LINES]:
         is_layer = call.op.kind in LEARNED or call.layer == call.parent
         lines += [*[call.source] * is_layer, *_prepared(trace, call)]
-        stacks += filter(None, [_stack(trace, call)])
+        scope = trace.scopes.get(call.parent)
+        if not scope or call.line not in scope.lines:  # a library's layer has its settings inside
+            stacks += filter(None, [_stack(trace, call)])
     lines += (line for stack in stacks for line in definitions(stack, settings, busy))
     lines += (line for stack in stacks for line in continuations(stack[0]))
     lines += moves if len(own) > 1 or not other.working else []
-    return code_lines([*lines, *(call.callers[0] for call in stretch.working if call.callers)])
+    callers = (call.callers[0] for call in stretch.working if call.callers)
+    return code_lines([*lines, *itertools.filterfalse(_only_forwards, callers)])
 
 
 def _makers(stretch: Stretch, keys: Sequence[str], steps: int = 1) -> list[Call]:
@@ -155,7 +159,11 @@ def _seam(stretch: Stretch, busy: Container[Source]) -> list[Source]:
         up, down = up[: up.index(meeting[0]) + 1], down[: down.index(meeting[1]) + 1]
         for later, frames in ((False, down), (True, up)):
             idle = (each for frame in frames for each in idle_lines(frame, later, busy))
-            ranked += [(3 if calls else 0, line) for calls, line in idle]
+            ranked += [
+                (3 if calls else 0, line)
+                for calls, line in idle
+                if not calls or in_one_function(line, meeting[0])
+            ]
             ranked += [(1 + later + depth / 9, line) for depth, line in enumerate(frames[::-1])]
         ranked.append((1, meeting[0]))
     likeliest = [line for _, line in sorted(ranked, key=lambda entry: entry[0])]

@@ -199,6 +199,8 @@ class Matcher:
                 return
             (core, doubled), other = self._our_core(key), self._their_core(partner)
             options = [(ours, other, None), (core, whole, doubled), (core, other, doubled)]
+            if other.size == 1 and allowed_by(ours) is not None:  # a mask that hides nothing
+                options.append((ours, np.full(ours.shape, other.item()), None))
             if not (fitting := [each for each in options if each[0].size == each[1].size]):
                 return
             target, source, spread = fitting[0]

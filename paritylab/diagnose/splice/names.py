@@ -22,6 +22,11 @@ from paritylab.ops.kinds import CONTRACTS, GENERIC, LEARNED, LINEAR
 
 OF_MODULES = ("position-bias", "rope", "routing", "soft-cap")
 """These are the best names there are, and belong to a module and not to one of its ops."""
+_CAUSES_BY_KIND = {
+    "pixel_shuffle": "flatten-order",
+    "pixel_unshuffle": "flatten-order",
+    "resize": "resize",
+}
 _FILL = -80  # a score this much lower has no weight in float32
 _ROUTER_STEPS = 12
 
@@ -29,7 +34,7 @@ _ROUTER_STEPS = 12
 def named(a: Stretch, b: Stretch, wording: Wording, tolerance: float) -> Wording:
     if rotary := rotary_difference(a, b, tolerance):
         return replace(rotary, own=wording.own)
-    rules = (_missing_module, _soft_cap, _routing, _score_table, _score_scale, _norm_eps)
+    rules = (_missing_module, _soft_cap, _routing, _score_table, _score_scale, _norm_eps, _by_kind)
     return next(filter(None, (rule(a, b, wording) for rule in rules)), wording)
 
 
@@ -213,3 +218,11 @@ def _norm_eps(a: Stretch, b: Stretch, wording: Wording) -> Wording | None:
         found.append(constant(own[0].op) or 0.0)
     first, second = (f"uses eps {number(eps)}" for eps in found)
     return Wording.of("norm-eps", (found[0], found[1]), first, second, own=wording.own)
+
+
+def _by_kind(a: Stretch, b: Stretch, wording: Wording) -> Wording | None:
+    """Other settings of an op whose every mistake goes by one name."""
+    ops = [call.op for calls in wording.own for call in calls]
+    causes = {_CAUSES_BY_KIND.get(op.kind) for op in ops if op.kind != "opaque"}
+    cause = causes.pop() if all(wording.own) and len(causes) == 1 else None
+    return replace(wording, cause=cause) if cause else None

@@ -95,7 +95,10 @@ def definitions(
             if last := _last_assignment(name, Source(file, line)):
                 is_size = ast.unparse(last).endswith(".shape")
                 if not is_size and all(Source(file, n) not in busy for n in _lines(last)):
-                    yield Source(file, last.lineno)
+                    is_alias = (
+                        isinstance(getattr(last, "value", None), ast.Name) and "self." not in name
+                    )
+                    yield from [Source(file, last.lineno)] * (not is_alias)
                     pending.append((last, Source(file, last.lineno), depth))
             elif depth + 1 < len(stack) and (given := _argument(name, *stack[depth : depth + 2])):
                 caller = Source(stack[depth + 1].file, given.lineno)
@@ -113,7 +116,15 @@ def _last_assignment(name: str, source: Source) -> ast.stmt | None:
         and node.lineno < start
         and name in _names(node, ast.Store)
     )
-    return max(earlier, key=lambda node: node.lineno, default=None)
+
+    def is_sure(node: ast.stmt) -> bool:
+        """One under an `if` may not have run."""
+        branches = (
+            each for each in _around(Source(source.file, node.lineno)) if isinstance(each, ast.If)
+        )
+        return all(source.line in _lines(each) for each in branches)
+
+    return max(earlier, key=lambda node: (is_sure(node), node.lineno), default=None)
 
 
 def _argument(name: str, callee: Source, caller: Source) -> ast.expr | None:

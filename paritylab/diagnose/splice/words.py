@@ -183,7 +183,11 @@ def _of_steps(first: Stretch, second: Stretch, own: tuple[Step, Step]) -> Wordin
         names = differing_settings(x, y)
         if constant(x) != constant(y):
             values = constant(x), constant(y)
-        elif names and x.kind != "arithmetic":
+        elif (
+            names
+            and x.kind != "arithmetic"
+            and (x.kind != "opaque" or x.settings.keys() == y.settings.keys())
+        ):
             values = _settings(x, names), _settings(y, names)
             a, b = (f"applies {name_of(x)} with {value}" for value in values)
     return Wording.of("code", values, a, b, own=own, ops=(x, y) if is_one_op else None)
@@ -221,7 +225,8 @@ def describe(
     """
     if other_shapes := _of_shapes(a, b):
         return other_shapes
-    steps = _own(a.working, b.working, _essence)
+    acting = (tuple(call for call in each.working if factor(call.op) != 1) for each in (a, b))
+    steps = _own(next(acting), next(acting), _essence)
     given = any(any(map(is_given, s.calls)) and not s.working for s in (a, b))
     tables = differing_tables(a, b, results if given else None, tolerance)
     if any(steps) and not (tables and given):

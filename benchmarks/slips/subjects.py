@@ -23,10 +23,7 @@ SUBJECTS = {
         f"mlx-lm/{model}"
         for model in f"{_LANGUAGE} cohere gptj olmoe phi3 qwen2_moe stablelm starcoder2".split()
     ],
-    "keras": [
-        f"keras-hub/{model}"
-        for model in ["llama", "gemma", "gpt2", "mistral", "qwen3", "bert", "vit"]
-    ],
+    "keras": [f"keras-hub/{model}" for model in ("albert", "gemma", "gpt2", "llama")],
     # In the first ones the slip is made in the reference, transformers' own code.
     "torch": [*(f"mlx-lm/{model}" for model in _LANGUAGE.split()), "timm/swin", "timm/vit"],
     "jax": ["jax.numpy"],

@@ -21,6 +21,7 @@ from paritylab.ops import computable
 from paritylab.report.findings import CodeLine
 
 MOST_EFFORT = 4e8  # for one span
+_KEYWORDS = {"attention-mask": ["mask", "causal"], "attention-scale": ["scale"]}
 _MOST_UNLINED = 12  # calls of a side that has no source, such as a graph
 
 
@@ -55,7 +56,7 @@ class Difference:
     def code(self) -> Mapping[str, tuple[CodeLine, ...]]:
         (a, b), own = self.sides, self.wording.own
         settings = differing_settings(own[0][0].op, own[1][0].op) if all(own) else []
-        settings += ["mask"] * ("causal" in settings or self.wording.cause == "attention-mask")
+        settings += _KEYWORDS.get(self.wording.cause, []) + ["mask"] * ("causal" in settings)
         return {"a": lines_of(a, b, own[0], settings), "b": lines_of(b, a, own[1], settings)}
 
     @cached_property

@@ -100,11 +100,12 @@ def lines_of(
     moves = _distinct(call for call in reversed(stretch.calls) if not is_given(call))
     if stretch.strays and other.strays:
         lines += _distinct(_makers(stretch, stretch.strays, steps=2))
-    if not stretch.working:
+    if other.working and not stretch.working:
         lines += [*moves, *_seam(stretch, busy)]
-    elif not own:  # the same steps on other values, or a step too few
-        lines += (line for each in _distinct(stretch.working) for line in continuations(each))
-        lines += [*moves, *_distinct(_makers(stretch, stretch.strays or stretch.reads))]
+    elif not (own and stretch.working):  # the same steps on other values, or a step too few
+        feeding = [*moves, *_distinct(_makers(stretch, stretch.strays or stretch.reads))]
+        lines += [*(line for each in feeding[:1] for line in continuations(each)), *feeding]
+        lines += [] if stretch.working else _distinct(_readers(stretch))
     stacks = []
     for call in list({call.line: unopened(program, call) for call in own}.values())[:MOST_LINES]:
         is_layer = call.op.kind in LEARNED or call.layer == call.parent

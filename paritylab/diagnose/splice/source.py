@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from paritylab.core.sources import Source
 
-_ASSIGNMENTS = ast.Assign | ast.AugAssign | ast.AnnAssign
+_Assignment = ast.Assign | ast.AugAssign | ast.AnnAssign
 _MOST_FOLLOWED = 12  # expressions
 
 
@@ -57,14 +57,14 @@ def idle_lines(source: Source, later: bool, busy: Container[Source]) -> list[tup
     if not function or not here:
         return []
     names, found = {*_names(here[0], ast.Store if later else ast.Load)}, []
-    nodes = (node for node in ast.walk(function) if isinstance(node, _ASSIGNMENTS))
+    nodes = (node for node in ast.walk(function) if isinstance(node, _Assignment))
     for node in sorted(nodes, key=lambda node: abs(node.lineno - source.line)):
         is_beside = node.lineno > here[0].lineno if later else node.lineno < here[0].lineno
         if not is_beside or names.isdisjoint(_names(node, ast.Load if later else ast.Store)):
             continue
         if any(Source(source.file, line) in busy for line in _lines(node)):
             names -= {*_names(node, ast.Store)}  # from here on it is another value
-        elif not ast.unparse(node).endswith(".shape"):
+        elif _is_idle(source.file, node, busy):
             calls = any(isinstance(part, ast.Call) for part in ast.walk(node))
             found.append((calls, Source(source.file, node.lineno)))
     return found
@@ -92,39 +92,40 @@ def definitions(
     pending: list[tuple[ast.AST, Source, int]] = [(node, stack[0], 0) for node in chosen or simple]
     for node, (file, line), depth in pending:  # it grows
         for name in dict.fromkeys(_names(node, ast.Load)) if len(pending) < _MOST_FOLLOWED else ():
-            if last := _last_assignment(name, Source(file, line)):
-                is_size = ast.unparse(last).endswith(".shape")
-                if not is_size and all(Source(file, n) not in busy for n in _lines(last)):
-                    is_alias = (
-                        isinstance(getattr(last, "value", None), ast.Name) and "self." not in name
-                    )
-                    yield from [Source(file, last.lineno)] * (not is_alias)
-                    pending.append((last, Source(file, last.lineno), depth))
-            elif depth + 1 < len(stack) and (given := _argument(name, *stack[depth : depth + 2])):
-                caller = Source(stack[depth + 1].file, given.lineno)
+            assignments, is_sure = _assignments(name, Source(file, line))
+            for each in assignments:
+                if _is_idle(file, each, busy):
+                    is_alias = isinstance(each.value, ast.Name) and not name.startswith("self.")
+                    yield from [Source(file, each.lineno)] * (not is_alias)
+                    pending.append((each, Source(file, each.lineno), depth))
+            frames = stack[depth : depth + 2]
+            if not is_sure and len(frames) == 2 and (given := _argument(name, *frames)):
+                caller = Source(frames[1].file, given.lineno)
                 yield from [caller] * (not isinstance(given, ast.Name | ast.Attribute))
                 pending.append((given, caller, depth + 1))
 
 
-def _last_assignment(name: str, source: Source) -> ast.stmt | None:
+def _is_idle(file: str, node: ast.stmt, busy: Container[Source]) -> bool:
+    """Whether it ran no op, and does more than read a tensor's shape."""
+    ran = any(Source(file, line) in busy for line in _lines(node))
+    return not ran and not ast.unparse(node).endswith(".shape")
+
+
+def _assignments(name: str, source: Source) -> tuple[list[_Assignment], bool]:
+    """Those that may have given a name its value, the last first, and whether one surely ran.
+
+    One under an `if` may not have. If it only changes the value, it is left out.
+    """
     owner = _innermost(source, ast.ClassDef if name.startswith("self.") else ast.FunctionDef)
-    start = _around(source)[-1].lineno
-    earlier = (
-        node
-        for node in (ast.walk(owner) if owner else ())
-        if isinstance(node, _ASSIGNMENTS)
-        and node.lineno < start
-        and name in _names(node, ast.Store)
-    )
-
-    def is_sure(node: ast.stmt) -> bool:
-        """One under an `if` may not have run."""
-        branches = (
-            each for each in _around(Source(source.file, node.lineno)) if isinstance(each, ast.If)
-        )
-        return all(source.line in _lines(each) for each in branches)
-
-    return max(earlier, key=lambda node: (is_sure(node), node.lineno), default=None)
+    nodes = (node for node in (ast.walk(owner) if owner else ()) if isinstance(node, _Assignment))
+    start, found = _around(source)[-1].lineno, []
+    for node in sorted(nodes, key=lambda node: -node.lineno):
+        if node.lineno < start and name in _names(node, ast.Store):
+            around = _around(Source(source.file, node.lineno))
+            if all(source.line in _lines(each) for each in around if isinstance(each, ast.If)):
+                return [*found, node], True
+            found += [node] * (name not in _names(node, ast.Load))
+    return found, False
 
 
 def _argument(name: str, callee: Source, caller: Source) -> ast.expr | None:

@@ -238,15 +238,17 @@ def describe(
         return Wording(table.cause, table.values, table.text, table.fix, own)
     if a.strays and b.strays and (x := _origin(a)) != (y := _origin(b)):
         return Wording.of("code", (x, y), f"reads {x}", f"reads {y}")
-    for calls in ((a.working, b.working), (a.calls, b.calls)):
-        if any(steps := _own(*(tuple(c for c in each if c.inputs) for each in calls), clause)):
-            return _of_steps(a, b, steps)
-    return None
+    if any(steps := _own(a.working, b.working, clause)):
+        return _of_steps(a, b, steps)
+    # Layouts differ between frameworks, so only two moves of one kind can be set side by side.
+    steps = _own(*(tuple(call for call in each.calls if call.inputs) for each in (a, b)), clause)
+    kinds = [{call.op.kind for call in calls} for calls in steps]
+    return _of_steps(a, b, steps) if len(kinds[0]) == 1 and kinds[0] == kinds[1] else None
 
 
 REARRANGED = Wording(
     "code",
     (None, None),
-    "Both sides take the same steps here, but B hands them their values in another order or layout.",
-    "Give B's step its arguments in the order and the layout that A's gets them.",
+    "Both sides take the same steps here, but B passes the values on in another order or layout.",
+    "Make B reshape, transpose and pass its values here as A does.",
 )

@@ -25,7 +25,7 @@ COLUMNS = (
     "passed",
     "proven at the line",
     "blame nothing else",
-    "wrongly confirmed",
+    "confirmed elsewhere",
     "crashes",
 )
 
@@ -77,7 +77,7 @@ def run(seed: int) -> Result:
                     )
                     slip = f"{name} {copy.name}:{edit.line}  {before}  ->  {after}"
                     start = time.process_time()
-                    marks, answer = _mark(port, str(copy), edit.line)
+                    marks, answer = _mark(port, (file, str(copy)), edit.line)
                     seconds = time.process_time() - start
                     return Result(seed, framework, edit.kind, slip, marks, answer, seconds)
     raise RuntimeError(f"None of {_MOST_DRAWS} changes to {name} ran and moved its output.")
@@ -93,7 +93,8 @@ def _moves_output(port: Subject) -> bool:
     return same_shape and not distance(output, port.output) < PLAIN_TO_SEE * port.rounding
 
 
-def _mark(port: Subject, file: str, line: int) -> tuple[frozenset[str], str]:
+def _mark(port: Subject, files: tuple[str, str], line: int) -> tuple[frozenset[str], str]:
+    """`files` are the edited file and its copy: code in other files still imports the first."""
     try:
         report = paritylab.diff(**port.arguments)
     except Exception:
@@ -101,14 +102,15 @@ def _mark(port: Subject, file: str, line: int) -> tuple[frozenset[str], str]:
     faults = [each for fault in report.faults for each in (fault, *fault.further)]
     shown = [fault.code.get(port.side, ()) for fault in faults]
     at_line = [
-        len(lines) <= 5 and (file, line) in [(x.file, x.line) for x in lines] for lines in shown
+        len(lines) <= 5 and any(x.file in files and x.line == line for x in lines)
+        for lines in shown
     ]
     marks = {
         "slips": True,
         "passed": report.verdict == "match",
         "proven at the line": any(f.confirmed and hit for f, hit in zip(faults, at_line)),
         "blame nothing else": all(at_line) or len({repr(lines) for lines in shown}) == 1,
-        "wrongly confirmed": any(f.confirmed and not hit for f, hit in zip(faults, at_line)),
+        "confirmed elsewhere": any(f.confirmed and not hit for f, hit in zip(faults, at_line)),
     }
     answers = {
         (fault.cause, repr(fault.code)): "\n".join(
@@ -144,6 +146,6 @@ def missed_targets(results: Sequence[Result]) -> list[str]:
         "no crash": not total["crashes"],
         "95% proven at the line": total["proven at the line"] >= 0.95 * len(results),
         "95% blame nothing else": total["blame nothing else"] >= 0.95 * len(results),
-        "none wrongly confirmed": not total["wrongly confirmed"],
+        "none confirmed elsewhere": not total["confirmed elsewhere"],
     }
     return [target for target, met in targets.items() if not met]

@@ -1,12 +1,14 @@
 """Explain a step from the catalogue of causes: one cause, or one for each of its halves."""
 
 import itertools
+import math
 from collections import Counter
 from collections.abc import Container
 from dataclasses import dataclass, replace
 from typing import Any
 
 from paritylab.core.errors import listing
+from paritylab.core.gaps import measure
 from paritylab.diagnose.identify import identified
 from paritylab.diagnose.naming import located, proven
 from paritylab.diagnose.overflow import overflow
@@ -85,9 +87,20 @@ def _as_one(case: Case, familiar: Familiar) -> Explanation:
     if not proof and (noisy := beside_noise(views[0])) is not views[0]:
         views = [noisy]
         proof = prove(views, familiar)
+    if proof and not _is_described(proof.case):
+        proof = None
     if not proof or (broken and any(guess.loose for guess in proof.guesses)):
         return Explanation(case, broken or unknown(case))
     return Explanation.of(proof, views[0])
+
+
+def _is_described(case: Case) -> bool:
+    """Whether the step, as described, gives what it gave. If not, no change to it proves anything."""
+    result = case.replay(case.step)
+    if result is None or not math.isfinite(case.distance.error):
+        return True
+    gap = measure(result, case.ours)
+    return case.budget.allows(gap) or gap.error < case.distance.error / 2
 
 
 def unknown(case: Case) -> Finding:

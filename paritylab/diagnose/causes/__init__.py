@@ -19,6 +19,7 @@ from paritylab.diagnose.causes.recurrent import rnn_form
 from paritylab.diagnose.causes.resizing import resize
 from paritylab.diagnose.causes.scales import scale
 from paritylab.diagnose.causes.skips import residual
+from paritylab.diagnose.causes.soft_caps import soft_cap
 from paritylab.diagnose.causes.weight_layouts import weight_layout
 from paritylab.diagnose.causes.weight_orders import weight_order
 from paritylab.diagnose.causes.windows import ceil_mode, dilation, padding, stride
@@ -41,6 +42,7 @@ CAUSES: tuple[Cause, ...] = (
     flatten_order,
     axis,
     residual,
+    soft_cap,
     activation,
     bias,
     weight_layout,

@@ -45,6 +45,11 @@ def preprocessing(case: Case) -> Iterator[Guess]:
     if key is None or not case.value(key).ndim:
         return
     layer = next((call for call in case.step if call.op.kind in LINEAR), None)
+    norms = [(call.op, case.counterpart(call)) for call in case.calls("norm")]
+    if any(
+        other and ("weight" in op.weights) != ("weight" in other.weights) for op, other in norms
+    ):
+        return  # any such norm is a map of its input, but here the difference can be read
     prepares = _before_layer(case.their_step) > _before_layer(case.step)
     if layer and (not case.guessing or (case.shown and not prepares)):
         return  # their layer reads the same input as ours

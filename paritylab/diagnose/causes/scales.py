@@ -21,12 +21,12 @@ def times(factor: float) -> Op:
     return Op("arithmetic", {"function": "mul"}, {"operand": np.array(factor)})
 
 
-def _factor(op: Op) -> float | None:
+def factor_of(op: Op) -> float | None:
     """What an op multiplies by, if that is all it does."""
     operand, function = op.weights.get("operand"), op.settings.get("function")
     if op.kind != "arithmetic" or operand is None or math.prod(operand.shape) != 1:
         return None
-    if np.iscomplexobj(np.asarray(operand)):
+    if np.iscomplexobj(np.asarray(operand)) or not np.isfinite(np.asarray(operand, np.float64)):
         return None
     value = float(np.asarray(operand).item())
     divides = function == "div" and not op.settings.get("reverse") and value
@@ -52,8 +52,8 @@ def _scaled(call: Call, step: Step, ours: float, theirs: float, **marks: bool) -
 
 
 def scale(case: Case) -> Iterator[Guess]:
-    ours = [(call, f) for call in case.calls("arithmetic") if (f := _factor(call.op))]
-    theirs = [f for call in case.their_step if (f := _factor(call.op))]
+    ours = [(call, f) for call in case.calls("arithmetic") if (f := factor_of(call.op))]
+    theirs = [f for call in case.their_step if (f := factor_of(call.op))]
     for call, factor in ours:
         for other in theirs if len(theirs) >= len(ours) else [1.0] * case.shown:
             if other != factor:

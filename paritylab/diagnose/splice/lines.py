@@ -104,8 +104,11 @@ def lines_of(
         lines += [*moves, *_seam(stretch, busy)]
     elif not (own and stretch.working):  # the same steps on other values, or a step too few
         feeding = [*moves, *_distinct(_makers(stretch, stretch.strays or stretch.reads))]
-        lines += [*(line for each in feeding[:1] for line in continuations(each)), *feeding]
-        lines += [] if stretch.working else _distinct(_readers(stretch))
+        users = stretch.working or [call for call in _readers(stretch) if not rearranges(call)]
+        frames = [line for call in users[:1] for line in _stack(trace, call)[:2]]
+        using = [line for each in frames for line in (each, *continuations(each)[:1])]
+        lines += [*feeding[:1], *(line for each in feeding[:1] for line in continuations(each)[:2])]
+        lines += itertools.chain(*itertools.zip_longest(feeding[1:], using[::-1]))
     stacks = []
     for call in list({call.line: unopened(program, call) for call in own}.values())[:MOST_LINES]:
         is_layer = call.op.kind in LEARNED or call.layer == call.parent

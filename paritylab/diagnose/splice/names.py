@@ -11,12 +11,14 @@ import numpy as np
 
 from paritylab.core.arrays import Array
 from paritylab.core.errors import listing, number
+from paritylab.diagnose.causes.scales import factor_of
+from paritylab.diagnose.causes.soft_caps import cap_clause
 from paritylab.diagnose.splice.matching import allowed_by
 from paritylab.diagnose.splice.pieces import Stretch
 from paritylab.diagnose.splice.programs import Program, rearranges, unported
 from paritylab.diagnose.splice.rotary import rotary_difference
 from paritylab.diagnose.splice.uses import entries, following, makes_table, own_value
-from paritylab.diagnose.splice.words import Wording, constant, factor, name_of
+from paritylab.diagnose.splice.words import Wording, constant, name_of
 from paritylab.graph import Call, weight_size
 from paritylab.ops.kinds import CONTRACTS, GENERIC, LEARNED, LINEAR
 
@@ -55,7 +57,7 @@ def _missing_module(a: Stretch, b: Stretch, wording: Wording) -> Wording | None:
 
 def _cap(stretch: Stretch) -> tuple[float | None, float]:
     """The factor after a tanh, if there is one, and the slope at zero."""
-    factors = [factor(call.op) or 1.0 for call in stretch.working]
+    factors = [factor_of(call.op) or 1.0 for call in stretch.working]
     at = [index for index, call in enumerate(stretch.working) if _function(call) == "tanh"]
     return math.prod(factors[at[0] :]) if len(at) == 1 else None, math.prod(factors)
 
@@ -63,7 +65,7 @@ def _cap(stretch: Stretch) -> tuple[float | None, float]:
 def _soft_cap(a: Stretch, b: Stretch, wording: Wording) -> Wording | None:
     own = (*wording.own[0], *wording.own[1])
     caps, slopes = zip(_cap(a), _cap(b))
-    if caps[0] == caps[1] or not all(factor(c.op) or _function(c) == "tanh" for c in own):
+    if caps[0] == caps[1] or not all(factor_of(c.op) or _function(c) == "tanh" for c in own):
         return None
     if any(cap is not None and cap <= max(1, slope) for cap, slope in zip(caps, slopes)):
         return None
@@ -72,10 +74,7 @@ def _soft_cap(a: Stretch, b: Stretch, wording: Wording) -> Wording | None:
         slopes = tuple(slope / usual for slope in slopes)
 
     def clause(cap: float | None, slope: float) -> str:
-        if cap is None:
-            return "has no soft cap"
-        x = "x" if math.isclose(slope, 1, rel_tol=1e-6) else f"{slope:.7g} * x"
-        return f"has a soft cap of {cap:.7g}: it computes {cap:.7g} * tanh({x} / {cap:.7g})"
+        return cap_clause(cap, "x" if math.isclose(slope, 1, rel_tol=1e-6) else f"{slope:.7g} * x")
 
     first, second = (float(f"{cap:.7g}") if cap else "none" for cap in caps)
     return Wording.of("soft-cap", (first, second), *map(clause, caps, slopes), own=wording.own)
@@ -196,8 +195,10 @@ def _score_scale(a: Stretch, b: Stretch, wording: Wording) -> Wording | None:
         )
     else:
         own = [(s.program, call) for s, calls in zip((a, b), wording.own) for call in calls]
-        scales = [math.prod(factor(call.op) or 1.0 for call in s.working) for s in (a, b)]
-        is_scale = all(factor(call.op) for _, call in own) and any(_weighs_values(*e) for e in own)
+        scales = [math.prod(factor_of(call.op) or 1.0 for call in s.working) for s in (a, b)]
+        is_scale = all(factor_of(call.op) for _, call in own) and any(
+            _weighs_values(*e) for e in own
+        )
     if not is_scale or math.isclose(*scales, rel_tol=1e-6):
         return None
     first, second = (f"scales the scores by {scale:.6g}" for scale in scales)

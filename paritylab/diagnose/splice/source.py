@@ -4,6 +4,7 @@ import ast
 import linecache
 from collections.abc import Collection, Container, Iterator, Sequence
 from functools import lru_cache
+from pathlib import Path
 
 from paritylab.core.sources import Source
 
@@ -49,7 +50,7 @@ def in_one_function(first: Source, last: Source) -> bool:
 
 
 def idle_lines(source: Source, later: bool, busy: Container[Source]) -> list[tuple[bool, Source]]:
-    """The assignments that pass on what a line sets (`later`) or reads, and ran no op.
+    """The statements that pass on what a line sets (`later`) or reads, and ran no op.
 
     Each comes with whether it calls anything: one that does may just be in a branch not taken.
     """
@@ -57,7 +58,7 @@ def idle_lines(source: Source, later: bool, busy: Container[Source]) -> list[tup
     if not function or not here:
         return []
     names, found = {*_names(here[0], ast.Store if later else ast.Load)}, []
-    nodes = (node for node in ast.walk(function) if isinstance(node, _Assignment))
+    nodes = (node for node in ast.walk(function) if isinstance(node, _Assignment | ast.Return))
     for node in sorted(nodes, key=lambda node: abs(node.lineno - source.line)):
         is_beside = node.lineno > here[0].lineno if later else node.lineno < here[0].lineno
         if not is_beside or names.isdisjoint(_names(node, ast.Load if later else ast.Store)):
@@ -97,12 +98,33 @@ def definitions(
                 if _is_idle(file, each, busy):
                     is_alias = isinstance(each.value, ast.Name) and not name.startswith("self.")
                     yield from [Source(file, each.lineno)] * (not is_alias)
-                    pending.append((each, Source(file, each.lineno), depth))
+                    yield from (choices := _choices(file, each.value))
+                    pending += [] if choices else [(each, Source(file, each.lineno), depth)]
             frames = stack[depth : depth + 2]
             if not is_sure and len(frames) == 2 and (given := _argument(name, *frames)):
                 caller = Source(frames[1].file, given.lineno)
                 yield from [caller] * (not isinstance(given, ast.Name | ast.Attribute))
                 pending.append((given, caller, depth + 1))
+
+
+def _choices(file: str, value: ast.expr | None) -> list[Source]:
+    """If the value comes from a helper: the tests on which that returns a plain constant."""
+    if not (isinstance(value, ast.Call) and isinstance(value.func, ast.Name)):
+        return []
+    name = value.func.id
+    for node in _statements(file):
+        if isinstance(node, ast.ImportFrom) and name in [alias.name for alias in node.names]:
+            folder = Path(file).parents[max(node.level - 1, 0)]
+            file = str(folder.joinpath(*(node.module or "").split("."))) + ".py"
+    helpers = (n for n in _statements(file) if isinstance(n, ast.FunctionDef) and n.name == name)
+    return [
+        Source(file, node.lineno)
+        for helper in helpers
+        for node in helper.body
+        if isinstance(node, ast.If)
+        and isinstance(last := node.body[-1], ast.Return)
+        and isinstance(last.value, ast.Constant)
+    ]
 
 
 def _is_idle(file: str, node: ast.stmt, busy: Container[Source]) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 
 from paritylab.core.arrays import Array
 from paritylab.core.errors import number
+from paritylab.diagnose.causes.scales import factor_of
 from paritylab.diagnose.fitting import tidy
 from paritylab.diagnose.splice.pieces import Stretch
 from paritylab.diagnose.splice.programs import is_given, rearranges
@@ -70,15 +71,6 @@ def constant(op: Op) -> float | None:
     if isinstance(value, complex):
         return None
     return tidy(float(value), 0.0)[0] if 1e-30 < abs(value) < 1e30 else float(value)
-
-
-def factor(op: Op) -> float | None:
-    """What an op multiplies by, if that is all it does."""
-    function, value = op.settings.get("function"), constant(op)
-    if op.kind != "arithmetic" or not value:
-        return None
-    divides = function == "div" and not op.settings.get("reverse")
-    return value if function == "mul" else 1 / value if divides else None
 
 
 def _shown(value: Any) -> str:
@@ -144,7 +136,7 @@ def _clauses(stretch: Stretch, calls: Step, other: Stretch) -> str:
 
 def _essence(op: Op) -> Hashable:
     """What two ops share if they do the same in another layout or spelling."""
-    if (scale := factor(op)) is not None:
+    if (scale := factor_of(op)) is not None:
         return "mul", f"{scale:.6g}"
     value = constant(op)
     if (name_of(op), value) in (("square", None), ("pow", 2)):
@@ -225,7 +217,7 @@ def describe(
     """
     if other_shapes := _of_shapes(a, b):
         return other_shapes
-    acting = (tuple(call for call in each.working if factor(call.op) != 1) for each in (a, b))
+    acting = (tuple(call for call in each.working if factor_of(call.op) != 1) for each in (a, b))
     steps = _own(next(acting), next(acting), _essence)
     given = any(any(map(is_given, s.calls)) and not s.working for s in (a, b))
     tables = differing_tables(a, b, results if given else None, tolerance)

@@ -53,10 +53,10 @@ def shown(fault, side):
     [
         ("sine", "applies sin"),
         ("sign", "adds two values"),
-        ("axis", "axis 1"),
+        ("axis", "axes=1"),
         ("root", "applies sqrt"),
         ("halves", "another order"),
-        ("taper", "'taper'"),
+        ("taper", "table '0.taper'"),
     ],
 )
 def test_a_slip_is_proven_at_its_line_on_either_side(slip, words, side):
@@ -229,7 +229,7 @@ class Head(nn.Module):
 @pytest.mark.parametrize(("ours", "theirs"), [(3.0, None), (None, 3.0), (3.0, 5.0)])
 def test_a_soft_cap_is_found_against_a_dump_too(ours, theirs, tmp_path):
     output = stack(theirs, block=Head)(torch.from_numpy(X)).detach().numpy()
-    np.savez(tmp_path / "port.npz", input=X, output=output)
+    np.savez(tmp_path / "port.npz", input=X, **{"0": output})
     (fault,) = paritylab.diff(stack(ours, block=Head), tmp_path / "port.npz").faults
     assert (fault.cause, fault.a, fault.b) == ("soft-cap", ours or "none", theirs or "none")
 

@@ -80,7 +80,7 @@ def _run_call(
         return np.asarray(given[key], order="C") if key in given else usual(key, ours)
 
     with suppress(RunError, KeyError):  # the call cannot take these values, or is not reached
-        found = rerun(side, isolation.plan.feed, substitute, collect=outputs)
+        found: dict[str, Array] = rerun(side, isolation.plan.feed, substitute, collect=outputs)
         return [found[key] for key in outputs]
     return None
 

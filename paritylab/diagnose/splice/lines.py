@@ -109,7 +109,7 @@ def lines_of(
         using = [line for each in frames for line in (each, *continuations(each)[:1])]
         lines += [*feeding[:1], *(line for each in feeding[:1] for line in continuations(each)[:2])]
         lines += itertools.chain(*itertools.zip_longest(feeding[1:], using[::-1]))
-    stacks = []
+    stacks: list[list[Source]] = []
     for call in list({call.line: unopened(program, call) for call in own}.values())[:MOST_LINES]:
         is_layer = call.op.kind in LEARNED or call.layer == call.parent
         lines += [*[call.source] * is_layer, *_prepared(trace, call)]

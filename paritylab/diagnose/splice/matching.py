@@ -160,7 +160,8 @@ class Matcher:
             return np.array([0, min(share, 1 - share), 1])
         x, _ = _numbers(array)
         with np.errstate(all="ignore"):
-            return np.array([x.sum(), np.abs(x).sum(), math.sqrt(x @ x * x.size)]) / max(x.size, 1)
+            sums = x.sum(), np.abs(x).sum(), math.sqrt(x @ x * x.size)
+        return np.array([each / max(x.size, 1) for each in sums])
 
     def _agree(self, key: str, partner: str) -> bool:
         ours = self.ours.value(key)

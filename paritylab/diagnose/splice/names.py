@@ -18,7 +18,7 @@ from paritylab.diagnose.splice.pieces import Stretch
 from paritylab.diagnose.splice.programs import Program, rearranges, unported
 from paritylab.diagnose.splice.rotary import rotary_difference
 from paritylab.diagnose.splice.uses import entries, following, makes_table, own_value
-from paritylab.diagnose.splice.words import Wording, constant, name_of
+from paritylab.diagnose.splice.words import Wording, constant, differing_settings, name_of
 from paritylab.graph import Call, weight_size
 from paritylab.ops.kinds import CONTRACTS, GENERIC, LEARNED, LINEAR
 
@@ -36,7 +36,16 @@ _ROUTER_STEPS = 12
 def named(a: Stretch, b: Stretch, wording: Wording, tolerance: float) -> Wording:
     if rotary := rotary_difference(a, b, tolerance):
         return replace(rotary, own=wording.own)
-    rules = (_missing_module, _soft_cap, _routing, _score_table, _score_scale, _norm_eps, _by_kind)
+    rules = (
+        _missing_module,
+        _soft_cap,
+        _routing,
+        _score_table,
+        _score_scale,
+        _norm_eps,
+        _axis,
+        _by_kind,
+    )
     return next(filter(None, (rule(a, b, wording) for rule in rules)), wording)
 
 
@@ -64,14 +73,14 @@ def _cap(stretch: Stretch) -> tuple[float | None, float]:
 
 def _soft_cap(a: Stretch, b: Stretch, wording: Wording) -> Wording | None:
     own = (*wording.own[0], *wording.own[1])
-    caps, slopes = zip(_cap(a), _cap(b))
+    caps, slopes = [_cap(each)[0] for each in (a, b)], [_cap(each)[1] for each in (a, b)]
     if caps[0] == caps[1] or not all(factor_of(c.op) or _function(c) == "tanh" for c in own):
         return None
     if any(cap is not None and cap <= max(1, slope) for cap, slope in zip(caps, slopes)):
         return None
     if None in caps or math.isclose(*slopes, rel_tol=1e-6):  # then x is the result with no cap
         usual = slopes[caps.index(None) if None in caps else 0]
-        slopes = tuple(slope / usual for slope in slopes)
+        slopes = [slope / usual for slope in slopes]
 
     def clause(cap: float | None, slope: float) -> str:
         return cap_clause(cap, "x" if math.isclose(slope, 1, rel_tol=1e-6) else f"{slope:.7g} * x")
@@ -82,7 +91,7 @@ def _soft_cap(a: Stretch, b: Stretch, wording: Wording) -> Wording | None:
 
 def _chooses_experts(program: Program, call: Call) -> bool:
     """A top-k whose indices pick weights, or the tokens that each of several experts gets."""
-    if call.op.kind != "sort" or "indices" not in call.op.settings["returns"]:
+    if call.op.kind != "sort" or not call.inputs or "indices" not in call.op.settings["returns"]:
         return False
     indices = call.outputs[call.op.settings["returns"].index("indices")]
 
@@ -109,8 +118,8 @@ def _in_router(stretch: Stretch) -> bool:
     later = following(program, keys, lambda call: is_light(call) and weight_size(call) < 2)
     for call in (*near, *(call for _, call in later)):
         if _chooses_experts(program, call):
-            scores = program.trace.values[unported(call.inputs[0])]
-            return max(sizes) <= scores.size and all(map(is_light, stretch.calls))
+            scores = program.trace.values.get(unported(call.inputs[0]))
+            return bool(scores and max(sizes) <= scores.size) and all(map(is_light, stretch.calls))
     return False
 
 
@@ -219,6 +228,17 @@ def _norm_eps(a: Stretch, b: Stretch, wording: Wording) -> Wording | None:
         found.append(constant(own[0].op) or 0.0)
     first, second = (f"uses eps {number(eps)}" for eps in found)
     return Wording.of("norm-eps", (found[0], found[1]), first, second, own=wording.own)
+
+
+def _axis(a: Stretch, b: Stretch, wording: Wording) -> Wording | None:
+    """One reduction along another axis, of a tensor that both sides lay out alike."""
+    if not wording.ops or differing_settings(*wording.ops) != ["axes"]:
+        return None
+    inputs = (s.program.value(own[0].inputs[0]) for s, own in zip((a, b), wording.own))
+    is_alike = len({x.shape for x in inputs}) == 1 and name_of(wording.ops[0]) == name_of(
+        wording.ops[1]
+    )
+    return replace(wording, cause="axis") if is_alike and wording.ops[0].kind != "roll" else None
 
 
 def _by_kind(a: Stretch, b: Stretch, wording: Wording) -> Wording | None:

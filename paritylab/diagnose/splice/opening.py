@@ -128,6 +128,15 @@ def _can_open(op: Op) -> bool:
     return op.kind in _OPENERS and computable(op) and is_plain
 
 
+def _primitives(program: Program, call: Call) -> list[Call]:
+    writer = _Writer(program, call)
+    try:
+        _OPENERS[call.op.kind](writer, call.op)
+    except ValueError:  # a faulty port may give it shapes that only its own kernel puts up with
+        return [call]
+    return [*writer.calls[:-1], replace(writer.calls[-1], outputs=call.outputs)]
+
+
 def opened(program: Program, other: Program) -> Program:
     """With the kinds opened that the `other` side does not fuse as often.
 
@@ -136,12 +145,8 @@ def opened(program: Program, other: Program) -> Program:
     ours, theirs = (Counter(call.op.kind for call in each.calls) for each in (program, other))
     calls: list[Call] = []
     for call in program.calls:
-        if _can_open(call.op) and ours[call.op.kind] != theirs[call.op.kind]:
-            writer = _Writer(program, call)
-            _OPENERS[call.op.kind](writer, call.op)
-            calls += [*writer.calls[:-1], replace(writer.calls[-1], outputs=call.outputs)]
-        else:
-            calls.append(call)
+        is_due = _can_open(call.op) and ours[call.op.kind] != theirs[call.op.kind]
+        calls += _primitives(program, call) if is_due else [call]
     return replace(program, calls=tuple(calls))
 
 

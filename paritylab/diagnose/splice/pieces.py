@@ -90,6 +90,8 @@ def _marks(piece: Piece) -> set[object]:
     calls = [(side, call) for side, stretch in sides for call in stretch.calls]
     if not (piece.ours.working and piece.theirs.working):  # a step may only have changed places
         calls += [(2, call) for call in piece.ours.readers]
+    if piece.ours.strays and piece.theirs.strays:  # and so may two values
+        calls += [(3, piece.ours.program.maker(key)) for key in piece.ours.strays]
     return {(side, line_of(call) or call.name) for side, call in calls}
 
 

@@ -26,7 +26,7 @@ def _rotation(stretch: Stretch) -> tuple[Array, float] | None:
     later = following(program, tables, lambda call: makes_table(program, call))
     for call in (*stretch.calls, *(call for _, call in later)):
         if call.op.kind == "rope":
-            return _of_fused(program, call), 1.0
+            return np.ravel(_of_fused(program, call)), 1.0
         if call.op.settings.get("function") in _TURNS and makes_table(program, call):
             key, user = next(entries(program, call.outputs), ("", call))
             if user.op.settings.get("function") != "mul" or not call.inputs:

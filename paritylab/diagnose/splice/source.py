@@ -140,7 +140,7 @@ def _assignments(name: str, source: Source) -> tuple[list[_Assignment], bool]:
     """
     owner = _innermost(source, ast.ClassDef if name.startswith("self.") else ast.FunctionDef)
     nodes = (node for node in (ast.walk(owner) if owner else ()) if isinstance(node, _Assignment))
-    start, found = _around(source)[-1].lineno, []
+    start, found = _around(source)[-1].lineno, list[_Assignment]()
     for node in sorted(nodes, key=lambda node: -node.lineno):
         if node.lineno < start and name in _names(node, ast.Store):
             around = _around(Source(source.file, node.lineno))

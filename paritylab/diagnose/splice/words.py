@@ -233,7 +233,8 @@ def describe(
     if any(steps := _own(a.working, b.working, clause)):
         return _of_steps(a, b, steps)
     # Layouts differ between frameworks, so only two moves of one kind can be set side by side.
-    steps = _own(*(tuple(call for call in each.calls if call.inputs) for each in (a, b)), clause)
+    moves = [tuple(call for call in each.calls if call.inputs) for each in (a, b)]
+    steps = _own(moves[0], moves[1], clause)
     kinds = [{call.op.kind for call in calls} for calls in steps]
     return _of_steps(a, b, steps) if len(kinds[0]) == 1 and kinds[0] == kinds[1] else None
 

@@ -103,12 +103,7 @@ def lines_of(
     if other.working and not stretch.working:
         lines += [*moves, *_seam(stretch, busy)]
     elif not (own and stretch.working):  # the same steps on other values, or a step too few
-        feeding = [*moves, *_distinct(_makers(stretch, stretch.strays or stretch.reads))]
-        users = stretch.working or [call for call in _readers(stretch) if not rearranges(call)]
-        frames = [line for call in users[:1] for line in _stack(trace, call)[:2]]
-        using = [line for each in frames for line in (each, *continuations(each)[:1])]
-        lines += [*feeding[:1], *(line for each in feeding[:1] for line in continuations(each)[:2])]
-        lines += itertools.chain(*itertools.zip_longest(feeding[1:], using[::-1]))
+        lines += _wiring(stretch, moves, busy)
     stacks: list[list[Source]] = []
     for call in list({call.line: unopened(program, call) for call in own}.values())[:MOST_LINES]:
         is_layer = call.op.kind in LEARNED or call.layer == call.parent
@@ -121,6 +116,17 @@ def lines_of(
     lines += moves if len(own) > 1 or not other.working else []
     callers = (call.callers[0] for call in stretch.working if call.callers)
     return code_lines([*lines, *itertools.filterfalse(_only_forwards, callers)])
+
+
+def _wiring(stretch: Stretch, moves: list[Source], busy: Container[Source]) -> list[Source | None]:
+    """Where its values were made, renamed and passed on, in case it got the wrong ones."""
+    feeding = [*moves, *_distinct(_makers(stretch, stretch.strays or stretch.reads))]
+    users = stretch.working or [call for call in _readers(stretch) if not rearranges(call)]
+    frames = [line for call in users[:1] for line in _stack(stretch.program.trace, call)[:2]]
+    idle = [line for each in frames for calls, line in idle_lines(each, False, busy) if not calls]
+    using = [line for each in frames for line in (each, *continuations(each)[:1])]
+    first = [line for each in feeding[:1] for line in (each, *continuations(each)[:2])]
+    return [*first, *idle[:1], *itertools.chain(*itertools.zip_longest(feeding[1:], using[::-1]))]
 
 
 def _makers(stretch: Stretch, keys: Sequence[str], steps: int = 1) -> list[Call]:

@@ -138,8 +138,14 @@ def fingerprint(weights: Iterable[Array]) -> int:
     weights = list(weights)
     size = max((weight.size for weight in weights), default=0)
     reals = (w.real + w.imag if w.dtype.kind == "c" else w for w in weights if w.size == size)
-    largest = (weight.astype(np.float32, copy=False) for weight in reals)
-    return size + sum(int(weight.view(np.uint32).sum(dtype=np.uint32)) for weight in largest)
+    return size + sum(map(_sum_of_bits, reals))
+
+
+def _sum_of_bits(weight: Array) -> int:
+    """Of its elements as float32, modulo 2**32. bfloat16 is the upper half of that already."""
+    if weight.dtype.type.__name__ == "bfloat16":
+        return int(weight.view(np.uint16).sum(dtype=np.uint16)) << 16
+    return int(weight.astype(np.float32, copy=False).view(np.uint32).sum(dtype=np.uint32))
 
 
 def weight_size(call: Call) -> int:

@@ -41,9 +41,9 @@ def diff(model, batch):
     )
 
 
-def ratios(work, ours, theirs, memory=True):
+def ratios(work, ours, theirs, memory=True, time=0.5):
     measured = f"{ours} against {theirs}"
-    yield Result(f"{work}: time", measured, ours.seconds / theirs.seconds, 0.5)
+    yield Result(f"{work}: time", measured, ours.seconds / theirs.seconds, time)
     if memory:
         yield Result(f"{work}: memory", "", ours.gigabytes / theirs.gigabytes, 0.5)
 
@@ -55,7 +55,7 @@ def main_job(_):
 
 def large_job(_):
     costs = in_turns(1, partial(diff, "resnet152", 8), partial(hand_script, "resnet152", 8))
-    yield from ratios("ResNet-152 at batch 8, over the hand script", *costs)
+    yield from ratios("ResNet-152 at batch 8, over the hand script", *costs, time=0.4)
 
 
 def edit_loop(folder):

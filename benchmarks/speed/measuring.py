@@ -1,11 +1,13 @@
 """Wall time and peak memory of commands and calls."""
 
+import os
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 import psutil
@@ -16,6 +18,8 @@ PARITYLAB = (sys.executable, "-m", "paritylab")
 class Cost(NamedTuple):
     seconds: float
     gigabytes: float
+    private: float  # the same without mapped files
+    disk: float  # of temporary files
 
     def __str__(self):
         return f"{self.seconds:.1f} s, {self.gigabytes:.2f} GB"
@@ -41,21 +45,29 @@ class Result(NamedTuple):
 def run(*command, statuses=(0,), cwd=None):
     """Memory is read every 50 ms: all processes' own, plus the most that one has mapped from files,
     since they map the same libraries."""
-    with tempfile.TemporaryFile() as log:
-        start, peak = time.perf_counter(), 0
-        process = psutil.Popen(list(map(str, command)), stdout=log, stderr=log, cwd=cwd)
+    with tempfile.TemporaryFile() as log, tempfile.TemporaryDirectory() as folder:
+        start, peak, private, disk = time.perf_counter(), 0, 0, 0
+        process = psutil.Popen(
+            list(map(str, command)),
+            stdout=log,
+            stderr=log,
+            cwd=cwd,
+            env=os.environ | {"TMPDIR": folder},
+        )
         while process.poll() is None:
-            with suppress(psutil.Error):
+            with suppress(psutil.Error, FileNotFoundError):
                 family = [process, *process.children(recursive=True)]
                 sizes = [each.memory_info() for each in family]
                 mapped = [getattr(size, "shared", 0) for size in sizes]
-                peak = max(peak, sum(size.rss for size in sizes) - sum(mapped) + max(mapped))
+                own = sum(size.rss for size in sizes) - sum(mapped)
+                peak, private = max(peak, own + max(mapped)), max(private, own)
+                disk = max(disk, sum(file.stat().st_size for file in Path(folder).glob("*/*")))
             time.sleep(0.05)
         seconds = time.perf_counter() - start
         if process.returncode not in statuses:
             log.seek(0)
             raise subprocess.SubprocessError(f"{command}:\n{log.read().decode()[-3000:]}")
-    return Cost(seconds, peak / 1e9)
+    return Cost(seconds, peak / 1e9, private / 1e9, disk / 1e9)
 
 
 def in_turns(rounds, *jobs):

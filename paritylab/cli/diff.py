@@ -156,7 +156,9 @@ def diff(
     outputs = Outputs(json, html, markdown, write_map, all_layers, structure, config.accepted)
     outputs.check(a, b, input, input_b, weights, layer_map, tolerances, targets)
     specs = parse_sides(a, b, options.setup, device_b)
-    with hosting(*specs, workers=True, verbose=verbose, timeout=timeout) as (host_a, host_b):
+    with hosting(
+        *specs, workers=True, verbose=verbose, timeout=timeout, share=not (watch or in_turn)
+    ) as (host_a, host_b):
         if watch:
             from paritylab.watch.loop import watch as keep_watching
 

@@ -51,21 +51,19 @@ class Stored:
 
 @dataclass(frozen=True)
 class Reordered:
-    """An array stored with its axes in another order."""
+    """An array stored with its axes in another order, or in a narrower type."""
 
     stored: Stored
     order: Shape
+    dtype: np.dtype[Any]
 
     @property
     def shape(self) -> Shape:
         return tuple(self.stored.shape[axis] for axis in self.order)
 
-    @property
-    def dtype(self) -> np.dtype[Any]:
-        return self.stored.dtype
-
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return np.array(np.asarray(self.stored).transpose(self.order), dtype, order="C")
+        turned = np.asarray(self.stored).transpose(self.order)
+        return np.asarray(turned, dtype or self.dtype, order="C")
 
 
 class Store:
@@ -109,9 +107,8 @@ class Store:
         if array.flags.c_contiguous:
             return self.put(array, settled)
         in_memory = np.argsort([-abs(stride) for stride in array.strides], kind="stable")
-        return Reordered(
-            self.put(array.transpose(in_memory), settled), tuple(np.argsort(in_memory).tolist())
-        )
+        stored = self.put(array.transpose(in_memory), settled)
+        return Reordered(stored, tuple(np.argsort(in_memory).tolist()), stored.dtype)
 
     def __enter__(self) -> Self:
         return self

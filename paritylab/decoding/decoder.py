@@ -65,6 +65,8 @@ class Decoder(Side):
 
     def keep(self, store: Store, weight: Array) -> Tensor:
         """Every step has the same weights, which are stored once."""
+        if (in_place := self.side.refer_to(weight)) is not None:
+            return in_place
         key = weight.shape, weight.dtype, sample(weight).tobytes()
         if key not in self._weights or not np.array_equal(self._weights[key], weight):
             self._weights[key] = store.put(weight)

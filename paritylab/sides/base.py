@@ -86,6 +86,7 @@ class Stop(BaseException):
 class Side(ABC):
     tensors = Tensors()
     resident = False
+    lends_weights = False  # the engine runs in its process, and will not write to them
 
     @abstractmethod
     def profile(self) -> Profile: ...
@@ -108,6 +109,10 @@ class Side(ABC):
     def miscompiled_part(self, feed: Feed, differs: Callable[[Array, Array], bool]) -> str | None:
         """The smallest module whose result `differs` when it alone is compiled, if there is one."""
         return None
+
+    def make_writable(self) -> None:
+        """Called before its weights are written or trained, since they may still lie in a file."""
+        self.lends_weights = False
 
     def move_to(self, device: str) -> None:
         if device != "cpu":
@@ -147,7 +152,14 @@ class Side(ABC):
         return declare_layouts(trace)
 
     def keep(self, store: Store, weight: Array) -> Tensor:
-        return store.put_as_laid_out(weight, self.tensors.immutable)
+        in_place = self.refer_to(weight)
+        return (
+            store.put_as_laid_out(weight, self.tensors.immutable) if in_place is None else in_place
+        )
+
+    def refer_to(self, weight: Array) -> Tensor | None:
+        """The weight where it already lies, if it will stay there and the engine can reach it."""
+        return None
 
     def rerun(self, feed: Feed, visit: Visit) -> None:
         """Run again, showing each value to `visit` under the key that `record` gave it."""

@@ -81,7 +81,7 @@ class Host(ABC):
 class LocalHost(Host):
     def __init__(self, role: str, spec: Spec, folder: Path) -> None:
         super().__init__(role, spec, folder)
-        self._loaded = LoadedSide(spec, folder)
+        self._loaded = LoadedSide(spec, folder, is_local=True)
 
     @property
     def side(self) -> Side:

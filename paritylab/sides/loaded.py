@@ -11,14 +11,16 @@ from paritylab.sides.specs import Spec
 
 
 class LoadedSide:
-    def __init__(self, spec: Spec, folder: Path) -> None:
-        self.spec, self.folder = spec, folder
+    def __init__(self, spec: Spec, folder: Path, is_local: bool = False) -> None:
+        self.spec, self.folder, self._is_local = spec, folder, is_local
         self._undo = ExitStack()
         self._guest: LoadedSide | None = None
 
     @cached_property
     def side(self) -> Side:
-        return self.spec.load(self.folder)
+        side = self.spec.load(self.folder)
+        side.lends_weights = self._is_local
+        return side
 
     def run(self, job: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         return job(self.side, *args, **kwargs)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from paritylab.core.arrays import Array, Tensor, is_float
+from paritylab.core.containers import fits
 from paritylab.core.sources import Source
 from paritylab.core.store import Stored
 from paritylab.graph import Call, Op, Scope, Trace, Value, fingerprint
@@ -15,7 +16,6 @@ from paritylab.ops.kinds import KINDS
 from paritylab.ops.roles import is_learned
 from paritylab.sides.base import Feed
 from paritylab.sides.layouts import declare_layouts
-from paritylab.traces.containers import fits
 from paritylab.traces.format import Malformed, Withheld, field, from_plain, items, tensor_named
 
 Tensors = Mapping[str, Stored]

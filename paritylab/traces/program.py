@@ -10,13 +10,13 @@ from pathlib import Path
 import numpy as np
 
 from paritylab.core.arrays import Tensor
+from paritylab.core.containers import Typed, read_safetensors, write_safetensors
 from paritylab.core.errors import ParityError
 from paritylab.core.files import replacing
 from paritylab.graph import Trace
 from paritylab.registry import model_family
 from paritylab.sides.base import Feed, Profile, Setup
 from paritylab.sides.processes import end_group
-from paritylab.traces.containers import Typed, read_safetensors, write_safetensors
 from paritylab.traces.dumps import dump_trace
 from paritylab.traces.reader import read_trace
 from paritylab.traces.side import Replayed

@@ -6,11 +6,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from paritylab.core.containers import check_count, read_folder, read_npz, read_safetensors
 from paritylab.core.errors import ParityError
 from paritylab.core.store import Stored
 from paritylab.graph import Trace
 from paritylab.sides.base import Feed
-from paritylab.traces.containers import check_count, read_folder, read_npz, read_safetensors
 from paritylab.traces.described import described_feed, described_trace, source_in
 from paritylab.traces.dumps import dump_trace, likely_order
 from paritylab.traces.format import (

@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 
 from paritylab.core.arrays import Array, Tensor
+from paritylab.core.containers import Typed, byte_size, write_safetensors
 from paritylab.core.errors import ParityError
 from paritylab.core.files import replacing
 from paritylab.core.sources import INSTALLED, Source
 from paritylab.graph import Call, Scope, Trace
 from paritylab.ops.roles import is_learned
 from paritylab.sides.base import Feed
-from paritylab.traces.containers import Typed, byte_size, write_safetensors
 from paritylab.traces.format import FORMAT, METADATA_KEY, Withheld, to_plain
 from paritylab.traces.reader import shards_of
 

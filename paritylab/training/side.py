@@ -24,6 +24,7 @@ def in_training(side: Side) -> Side:
         raise ParityError(
             f"It cannot be run in training. Give a live model of one of these: {able}."
         )
+    side.make_writable()
     trainer: TrainingSide = parts(adapter)["training"].Trainer(side)
     return trainer
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from operator import methodcaller
 from typing import Any
 
 import numpy as np
@@ -61,6 +62,7 @@ def copy_weights(
 
 def copy_into(a: Host, b: Host, options: Options) -> Transfer:
     """Give B the weights of A until its host closes. What B lacks is left for the diff to find."""
+    a.submit(methodcaller("make_writable")).result()
     originals = reveal(a, options.setup.seed)
     plan, run = plan_copy(a, b, options)
     b.defer(assign, plan.b.parameters)
@@ -80,14 +82,16 @@ def check_writable(b: Host) -> None:
 
 
 def plan_copy(a: Host, b: Host, options: Options) -> tuple[Plan, Run]:
+    for started in [host.submit(methodcaller("make_writable")) for host in (a, b)]:
+        started.result()
     recording = record_both(a, b, replace(options, in_turn=False, only=()))
     check_writable(b)
     if any(call.op.settings.get("withheld") for call in recording.a.trace.calls):
         raise ParityError(f"{a.spec.label} holds no weights. Record it again with --with-weights.")
     runs = [replace(run, trace=_whole(run)) for run in (recording.a, recording.b)]
     layer_map = expand_map(options.layer_map, *(named_values(run.trace) for run in runs))
-    started = [run.host.submit(survey, run.trace, run.feed, run.host.folder) for run in runs]
-    ours, theirs = (each.result() for each in started)
+    surveys = [run.host.submit(survey, run.trace, run.feed, run.host.folder) for run in runs]
+    ours, theirs = (each.result() for each in surveys)
     if not any(call.op.weights for call in ours.trace.calls) and not ours.parameters:
         raise ParityError(
             f"A ({a.spec.label}) shows no weights to copy. Pass a model that has some."

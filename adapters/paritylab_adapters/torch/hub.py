@@ -1,19 +1,23 @@
 """Models of the transformers library: `hf:ID`, `hf:ID@REVISION`, `hf:ID:OPTION,OPTION`."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import transformers
 
+from paritylab.core.arrays import Array, Tensor, dtype_named
 from paritylab.core.audio import is_audio, read_audio
 from paritylab.core.errors import ParityError, first_line
 from paritylab.core.images import open_image
+from paritylab.core.store import Reordered, Stored
 from paritylab.sides.base import Feed, InputSpec, Profile
 from paritylab_adapters.eager.side import parameters_of
 from paritylab_adapters.published import parse_published
+from paritylab_adapters.torch.mapped import load_mapped, stored_weights, widen_for_good
 from paritylab_adapters.torch.side import TorchSide
 
 _ATTENTIONS = ("eager", "sdpa")
@@ -27,6 +31,26 @@ _SEEDED_TOKENS = 16
 class HubSide(TorchSide):
     repository: str = ""
     revision: str | None = None
+    dtype: str = "float32"
+    places: dict[int, Stored] = field(default_factory=dict)  # of the mapped weights, by address
+
+    def refer_to(self, weight: Array) -> Tensor | None:
+        stored, axes = self.places.get(weight.ctypes.data), tuple(range(weight.ndim))
+        for order in (axes, axes[::-1]) if stored else ():  # a layer may use its transpose
+            turned = weight.transpose(order)
+            if stored and turned.shape == stored.shape and turned.flags.c_contiguous:
+                return Reordered(stored, order, dtype_named(self.dtype))
+        return super().refer_to(weight)
+
+    def make_writable(self) -> None:
+        super().make_writable()
+        self.places = {}
+        widen_for_good(self.model)
+
+    def move_to(self, device: str) -> None:
+        if device != "cpu":
+            self.make_writable()
+        super().move_to(device)
 
     def profile(self) -> Profile:
         general = super().profile()
@@ -125,9 +149,19 @@ def load(text: str) -> HubSide:
     try:
         config = transformers.AutoConfig.from_pretrained(repository, **source)
         saved = next((n for n in config.architectures or () if _is_model_class(n)), "AutoModel")
-        model, found = getattr(transformers, class_name or saved).from_pretrained(
-            repository, output_loading_info=True, **source, **settings
+        from_pretrained = partial(
+            getattr(transformers, class_name or saved).from_pretrained,
+            output_loading_info=True,
+            **settings,
         )
+        quantised = hasattr(config, "quantization_config")
+        stored = {} if quantised else stored_weights(repository, revision)
+        mapped = stored and load_mapped(
+            lambda state: from_pretrained(None, config=config, state_dict=state),
+            stored,
+            settings["dtype"],
+        )
+        (model, found), places = mapped or (from_pretrained(repository, **source), {})
     except Exception as error:  # transformers passes on the hub client's errors
         raise ParityError(
             f"Cannot load {text}: {first_line(error)}\n"
@@ -144,7 +178,13 @@ def load(text: str) -> HubSide:
         )
     if not class_name and saved.endswith(_PRETRAINING_HEADS):
         model = model.base_model
-    return HubSide(model.eval(), repository=repository, revision=revision)
+    return HubSide(
+        model.eval(),
+        repository=repository,
+        revision=revision,
+        dtype=settings["dtype"],
+        places=places,
+    )
 
 
 def _options(options: list[str]) -> tuple[dict[str, str], str]:

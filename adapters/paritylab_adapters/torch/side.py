@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from paritylab.core.arrays import Array
+from paritylab.core.arrays import Array, Tensor
 from paritylab.core.errors import ParityError, first_line
 from paritylab.core.layouts import layout_name
 from paritylab.registry import referenced
@@ -18,10 +18,11 @@ from paritylab_adapters.eager.side import arguments, profile_of
 from paritylab_adapters.torch.capture import TorchCapture
 from paritylab_adapters.torch.compiled import miscompiled_part, runs_optimised
 from paritylab_adapters.torch.reading import to_torch
-from paritylab_adapters.torch.state import untouched
+from paritylab_adapters.torch.state import is_at_rest, untouched
 from paritylab_adapters.torch.tensors import TorchTensors
 
 TENSORS = TorchTensors()
+_WORTH_LENDING = 1 << 14  # elements
 
 
 @dataclass
@@ -43,6 +44,10 @@ class TorchSide(Side):
             ranges=ranges_of(self.model),
             runs_optimised=runs_optimised(self.model, self.function),
         )
+
+    def refer_to(self, weight: Array) -> Tensor | None:
+        is_lent = self.lends_weights and weight.size >= _WORTH_LENDING
+        return weight if is_lent and is_at_rest(weight.ctypes.data) else None
 
     def move_to(self, device: str) -> None:
         try:

@@ -64,6 +64,12 @@ def _is_writable(tensor: Any) -> bool:
     return not overlaps and (tensor.untyped_storage().nbytes() > 0 or not tensor.numel())
 
 
+def is_at_rest(address: int) -> bool:
+    """Whether a parameter of the running model begins here, which no run was seen to write."""
+    tensor = _kept.get(({}, []))[0].get(address)
+    return isinstance(tensor, torch.nn.Parameter) and tensor not in _ever_written
+
+
 def about_to_write(tensor: Any) -> Any:
     """A copy of a tensor. If it is part of a weight, that is put back after the run."""
     content = tensor.clone()

@@ -81,7 +81,7 @@ def rounding_as_described(function: Callable[..., Any]) -> Callable[..., Any]:
     """A kind's function for a quantised op. It applies the likeliest quantisers."""
 
     def rounding(*inputs: Array, **given: Any) -> Any:
-        how = Quantisation._read(given.pop(SETTING), given)
+        how = Quantisation._read({**given.pop(SETTING), "grids": {}}, {})  # weights are dequantised
         likeliest = {at: each[0] for at, each in enumerate(how.inputs) if each}
         rounded = [q(x) if (q := likeliest.get(at)) else x for at, x in enumerate(inputs)]
         result = function(*rounded, **_without_grids(given))

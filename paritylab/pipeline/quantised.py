@@ -7,14 +7,14 @@ from dataclasses import dataclass, field, replace
 from operator import attrgetter
 from typing import TypeVar
 
-from paritylab.budgets.budget import HALF, SINGLE
-from paritylab.core.arrays import is_float, roundoff, sample
-from paritylab.core.gaps import measure
+from paritylab.budgets.budget import HALF
+from paritylab.core.arrays import is_float, roundoff
 from paritylab.graph import Trace
 from paritylab.inputs.options import Options
 from paritylab.judge.quantisation.audit import Audit, Doubt
 from paritylab.judge.quantisation.costs import half_precision_costs, quantisation_costs
 from paritylab.judge.quantisation.effects import apart, outputs_of
+from paritylab.judge.quantisation.twins import as_it_ran, has_quantised_calls, round_alike
 from paritylab.judge.quantisation.unrounded import replaced
 from paritylab.ops.quantisation import Quantisation, is_quantised
 from paritylab.ops.quantisers import code_count
@@ -85,11 +85,11 @@ class Unrounded:
 def without_rounding(recording: Recording, options: Options) -> Iterator[Unrounded]:
     """Until the block ends, a quantised side runs as the float port that it stands for."""
     runs, sides = {"B": recording.b, "A": recording.a}, []
-    quantised = [role for role, run in runs.items() if _is_quantised(run.trace)]
+    quantised = [role for role, run in runs.items() if has_quantised_calls(run.trace)]
     if options.cost and not quantised:
         sides.append(_half_precision(recording))
-    if quantised and _round_alike(recording) and not options.cost:
-        quantised = []
+    if quantised and not options.cost and round_alike(*runs.values()):
+        runs, quantised = {role: as_it_ran(run) for role, run in runs.items()}, []
     with ExitStack() as stack:
         # Of two quantised sides, the coarser is taken to have been made from the other.
         for role in sorted(quantised, key=lambda role: _fewest_codes(runs[role].trace)):
@@ -120,33 +120,10 @@ def _set_aside(run: Run, other: Trace, options: Options, stack: ExitStack) -> tu
     return unrounded, found
 
 
-def _is_quantised(trace: Trace) -> bool:
-    return any(is_quantised(call.op) for call in trace.calls)
-
-
 def _fewest_codes(trace: Trace) -> float:
     described = (Quantisation.of(call.op) for call in trace.calls if is_quantised(call.op))
     counts = (code_count(grid.codes) for how in described for grid in how.grids.values())
     return min(counts, default=math.inf)
-
-
-def _round_alike(recording: Recording) -> bool:
-    """Whether one side is the other's twin or its recording, so that there is no noise between them.
-
-    A recording may lack its weights, and then nothing could be taken away from it anyway.
-    """
-    runs = recording.a, recording.b
-    a, b = (run.trace for run in runs)
-    if _is_quantised(a) and _is_quantised(b):
-        if any(call.op.settings.get("withheld") for call in (*a.calls, *b.calls)):
-            return True
-        if {call.fingerprint for call in a.calls} != {call.fingerprint for call in b.calls}:
-            return False
-    elif all(run.host.spec.needs_worker or run.host.profile.live for run in runs):
-        return False
-    pairs = list(zip(outputs_of(a).values(), outputs_of(b).values()))
-    errors = (measure(sample(ours), sample(theirs)).error for ours, theirs in pairs)
-    return bool(pairs) and max(errors) <= 16 * SINGLE
 
 
 def _half_precision(recording: Recording) -> _Found:

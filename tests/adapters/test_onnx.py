@@ -217,14 +217,15 @@ def test_resnet18_matches_torchs_own_export(tmp_path):
 
 
 @pytest.mark.slow
-def test_minilm_matches_its_published_onnx_file_on_a_padded_batch():
+@pytest.mark.parametrize("file", ["model.onnx", "model_quantized.onnx"])
+def test_minilm_matches_its_published_onnx_file_on_a_padded_batch(file):
     from huggingface_hub import hf_hub_download
     from transformers import AutoModel, AutoTokenizer
 
     name = "sentence-transformers/all-MiniLM-L6-v2"
     texts = ["A cat sat on the mat, and then it slept for hours.", "Hello there"]
     batch = AutoTokenizer.from_pretrained(name)(texts, padding=True, return_tensors="np")
-    port = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+    port = hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{file}")
     report = paritylab.diff(AutoModel.from_pretrained(name).eval(), port, dict(batch))
     assert report.verdict == "match"
     assert report.coverage.weighted_compared >= 0.9 * report.coverage.weighted

@@ -104,17 +104,3 @@ def test_a_quantised_node_that_cannot_be_described_is_inconclusive(tmp_path):
         report = paritylab.diff(model, quantised(model, tmp_path, "dynamic"), IMAGE)
     assert report.verdict == "inconclusive"
     assert "could not be checked in rnn" in report.reasons[0]
-
-
-@pytest.mark.slow
-def test_minilm_matches_its_published_quantised_file():
-    from huggingface_hub import hf_hub_download
-    from transformers import AutoModel, AutoTokenizer
-
-    name = "sentence-transformers/all-MiniLM-L6-v2"
-    texts = ["A cat sat on the mat, and then it slept for hours.", "Hello there"]
-    batch = AutoTokenizer.from_pretrained(name)(texts, padding=True, return_tensors="np")
-    port = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx")
-    report = paritylab.diff(AutoModel.from_pretrained(name).eval(), port, dict(batch))
-    assert report.verdict == "match"
-    assert report.coverage.weighted_compared >= 0.9 * report.coverage.weighted

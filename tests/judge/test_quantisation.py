@@ -160,7 +160,10 @@ def test_a_trace_keeps_its_quantisation(tmp_path):
     assert found(paritylab.diff(reference(), path)) == [("fc1", "zero point")]
     paritylab.record(dynamic(), X, path)
     assert paritylab.diff(path, dynamic()).verdict == "match"
-    assert paritylab.diff(path, dynamic(zero=1)).verdict == "diverged"
+    assert [fault.layer for fault in paritylab.diff(path, dynamic(zero=1)).faults] == ["fc1"]
+    paritylab.record(static(), X, path)
+    assert paritylab.diff(path, static()).verdict == "match"
+    assert paritylab.diff(path, static(bias=2 * BIAS)).verdict == "diverged"
 
 
 @pytest.mark.parametrize("recorded", ["a", "b"])

@@ -1,10 +1,10 @@
 """Run a quantised side without its rounding, as the float port that it stands for."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -19,6 +19,9 @@ from paritylab.traces.side import RecordedSide
 
 Replacements = Mapping[str, Call]
 """By name, the calls to compute in NumPy in place of the side's own."""
+T = TypeVar("T")
+Patch = Callable[[Side, T], dict[str, Any]]
+"""Gives the attributes to set on a side for a while."""
 
 
 @contextmanager
@@ -40,7 +43,7 @@ def replaced(run: Run, calls: Replacements, reruns: bool = True) -> Iterator[Run
 
 
 @contextmanager
-def _patched(host: Host, patch: Any, given: Any) -> Iterator[None]:
+def _patched(host: Host, patch: Patch[T], given: T) -> Iterator[None]:
     host.submit(_apply, patch, given).result()
     try:
         yield
@@ -49,7 +52,7 @@ def _patched(host: Host, patch: Any, given: Any) -> Iterator[None]:
             host.submit(_undo).result()
 
 
-def _apply(side: Side, patch: Any, given: Any) -> None:
+def _apply(side: Side, patch: Patch[T], given: T) -> None:
     """The side itself is changed, since a wrapper would hide its type from the adapters' parts."""
     changes = patch(side, given)
     before = {name: vars(side).get(name) for name in (*changes, "_unpatched")}
@@ -72,13 +75,15 @@ def _recording_patch(side: Side, trace: Trace) -> dict[str, Any]:
     return {"trace": trace}
 
 
-def _run_replaced(run: Any, calls: Replacements, feed: Feed, tape: Tape) -> None:
+def _run_replaced(
+    run: Callable[[Feed, Tape], None], calls: Replacements, feed: Feed, tape: Tape
+) -> None:
     tape.visit = replacing(calls, tape.visit)
     run(feed, tape)
     tape.calls[:] = _with_ops(tape.calls, calls)
 
 
-def _with_ops(calls: Any, replacements: Replacements) -> list[Call]:
+def _with_ops(calls: Iterable[Call], replacements: Replacements) -> list[Call]:
     return [
         replace(call, op=new.op, fingerprint=new.fingerprint)
         if (new := replacements.get(call.name))

@@ -97,7 +97,8 @@ class _Layer:
             near = [each for each in options if each and math.prod(each.shape) == size]
             verdict = next(filter(None, self._attempts(role, near, spare)), None)
             main = main or verdict
-            yield role, verdict
+            if verdict or self.stored(role).any():  # a bias of zeros need have no original
+                yield role, verdict
 
     def _attempts(self, role: str, near: list[Original], spare: Spare) -> Iterator[Judged | None]:
         """Exact explanations come before those that fit something. `near` resemble the weight."""

@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from paritylab.budgets.budget import HALF
 from paritylab.core.arrays import is_float, roundoff
+from paritylab.core.errors import ParityError
 from paritylab.graph import Trace
 from paritylab.inputs.options import Options
 from paritylab.judge.quantisation.audit import Audit, Doubt
@@ -97,6 +98,16 @@ def without_rounding(recording: Recording, options: Options) -> Iterator[Unround
             runs[role], found = _set_aside(runs[role], other, options, stack)
             sides.append(found)
         yield Unrounded(replace(recording, a=runs["A"], b=runs["B"]), recording, options, sides)
+
+
+def refuse_quantised(recording: Recording, doing: str) -> None:
+    """For the modes that need float weights. `doing` is such as "training be compared"."""
+    for run in (recording.a, recording.b):
+        if has_quantised_calls(run.trace):
+            raise ParityError(
+                f"Side {run.host.role} ({run.host.spec.label}) is quantised, and only between float "
+                f"models can {doing}. Do that first, then quantise, and diff the result."
+            )
 
 
 def _set_aside(run: Run, other: Trace, options: Options, stack: ExitStack) -> tuple[Run, _Found]:

@@ -135,7 +135,7 @@ def map_leaves(change: Callable[[str, Any], Any], tree: Any, path: str = "") -> 
 
     A container in which nothing changed is returned itself, so unusual types are left alone.
     """
-    if not _is_container(type(tree)):
+    if not _is_container(tree.__class__):
         return change(path, tree)
     items = _items(tree, path)
     new = {
@@ -154,7 +154,7 @@ def leaves(tree: Any) -> dict[str, Any]:
     found: dict[str, Any] = {}
 
     def walk(path: str, each: Any) -> None:
-        if not _is_container(type(each)):
+        if not _is_container(each.__class__):
             found.setdefault(path, each)
             return
         for key, inner in _items(each, path):
@@ -165,7 +165,7 @@ def leaves(tree: Any) -> dict[str, Any]:
 
 
 @lru_cache(maxsize=1024)  # every argument of every op is asked
-def _is_container(cls: type) -> bool:
+def _is_container(cls: Any) -> bool:
     return issubclass(cls, Mapping | tuple | list) or dataclasses.is_dataclass(cls)
 
 

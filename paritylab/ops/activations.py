@@ -88,6 +88,7 @@ def activation(x: Array, *, function: str, **parameters: Any) -> Any:
 
 
 def softmax(x: Array, *, axes: Sequence[int], log: bool = False) -> Any:
+    x = x if x.dtype.kind == "f" else x.astype(np.float64)
     shifted = x - x.max(tuple(axes), keepdims=True, initial=-np.inf)
     powers = np.exp(shifted)
     total = powers.sum(tuple(axes), keepdims=True)

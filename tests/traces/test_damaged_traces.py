@@ -14,8 +14,8 @@ from safetensors.numpy import load_file, save_file
 
 import paritylab
 from paritylab import ParityError
+from paritylab.core import containers
 from paritylab.ops import computable, evaluate
-from paritylab.traces import containers
 from paritylab.traces.format import from_plain, to_plain
 from paritylab.traces.reader import read_trace
 

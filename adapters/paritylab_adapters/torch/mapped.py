@@ -107,7 +107,8 @@ def load_mapped(
     }
     waiting = {state[name].data_ptr(): each for name, each in stored.items() if stays(each)}
     model, found = load(dict(state))
-    places, made = {}, {}
+    places: dict[int, Stored] = {}
+    made: dict[Stored, Any] = {}  # tied layers share one parameter
     for module in model.modules():
         for name, weight in [*module._parameters.items(), *module._buffers.items()]:
             each = waiting.get(weight.data_ptr()) if weight is not None else None

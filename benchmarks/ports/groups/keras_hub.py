@@ -47,6 +47,8 @@ def _from_transformers(pair: Pair) -> Built:
             name: ids if "token" in name else np.full_like(ids, "mask" in name)
             for name in port.input
         }
+        if "position_ids" in given:
+            given["position_ids"] = np.indices(ids.shape)[1]
 
     def run_port() -> list[np.ndarray]:
         result = port(given)

@@ -29,7 +29,7 @@ def coarser_arithmetic(case: Case, step: Step | None = None) -> Precision | None
     if type(case) is not Case or not (changed or is_noise_sized(case.distance.error)):
         return None  # the other kinds of case imitate an arithmetic already
     if not changed and (table := rounded_table(case)):
-        return Precision(*(f"a {dtype} table" for dtype in table[:2]), table[2])
+        return Precision(f"a {table[0]} table", f"a {table[1]} table", table[2])
     plain = case.replay(step) if case.link.unit else None  # no precision excuses other ids
     if plain is None:
         return None

@@ -172,7 +172,7 @@ def test_without_one_sides_weights_nothing_can_be_said(recorded, tmp_path):
     paritylab.record(sides[recorded], X, path)
     report = paritylab.diff(**sides | {recorded: path})
     assert report.verdict == "inconclusive"
-    assert "--weights" in report.reasons[-1]
+    assert "--with-weights" in report.reasons[-1]
 
 
 def test_cost_ranks_a_layer_by_its_effect_on_the_output():

@@ -104,7 +104,7 @@ class Audit:
         reason = (
             f"{role}'s quantisation could not be checked in {listing(dict.fromkeys(layers), 3)}, so a "
             "difference there says nothing. That takes both sides' weights, and a layer that "
-            "paritylab can describe: give live models, record with --weights, or set a tolerance."
+            "paritylab can describe: give live models, record with --with-weights, or set a tolerance."
         )
         return Doubt(reason, frozenset(layers)) if layers else None
 

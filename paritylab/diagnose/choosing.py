@@ -13,6 +13,7 @@ from paritylab.diagnose.splice.cases import Splicer, finding, narrowed_to
 from paritylab.diagnose.splice.differences import Difference
 from paritylab.diagnose.splice.names import OF_MODULES
 from paritylab.judge.case import Case
+from paritylab.ops.kinds import LEARNED
 from paritylab.replay.steps import working
 from paritylab.report.findings import Finding
 
@@ -37,7 +38,9 @@ def explain(case: Case, familiar: Familiar, splicer: Splicer) -> list[Explanatio
         return _apart(case, found, familiar)
     first, *rest = from_catalogue(case, familiar)
     # Several causes may only undo each other, and blame calls that the splice has shown to be sound.
-    if is_narrowed and (rest or first.finding.further) and all(each.is_proven for each in found):
+    causes = [cause for e in (first, *rest) for cause in (e.finding.cause, *e.finding.also)]
+    is_excessive = len(causes) > min(len(set(causes)), sum(len(f.piece.splices) for f in found))
+    if is_narrowed and is_excessive and all(each.is_proven for each in found):
         return _apart(case, found, familiar)
     if not rest:
         return _improved(first, found, familiar)
@@ -61,7 +64,11 @@ def _improved(
     case, fault = guessed.case, guessed.finding
     if not found:
         return [guessed]
-    is_kept = guessed.is_plain or fault.cause == "preprocessing"
+    calls = [call for each in found for stretch in each.sides for call in stretch.working]
+    only_layers = all(call.op.kind in LEARNED for call in calls)  # there is no code to read
+    is_kept = (
+        guessed.is_plain or fault.cause == "preprocessing" or (fault.confirmed and only_layers)
+    )
     if is_kept or (fault.cause != "unknown" and not all(each.is_proven for each in found)):
         is_one = len(found) == 1 and found[0].is_short and not fault.further
         return [_with_lines(guessed, found[0]) if is_one else guessed]

@@ -62,14 +62,29 @@ def _as_one(case: Case, calls: Sequence[Call], others: Sequence[Call]) -> Call |
     if case.budget.allows(left) and explains and not vectors:
         return replace(merged, op=times(factor)) if factor else None
     best, least = None, change.error / 100
-    for step in _candidates(question, merged, vectors):
+    added = (
+        call.op.weights.get("operand")
+        for call in calls
+        if call.op.settings.get("function") == "add"
+    )
+    numbers = [
+        tidy(np.asarray(w).real.item(), 0.0)[0]
+        for w in added
+        if w is not None and math.prod(w.shape) == 1
+    ]
+    eps = min((number for number in numbers if 0 < number < 1), default=None)
+    for step in _candidates(question, merged, vectors, eps):
         gap = question.gap(question.replay(step))
         if gap.error < least and case.budget.times(4).allows(gap):
             best, least = step[0], 0.7 * gap.error
     return best
 
 
-def _candidates(question: Case, call: Call, vectors: list[Array]) -> Iterator[Step]:
+def _candidates(
+    question: Case, call: Call, vectors: list[Array], eps: float | None
+) -> Iterator[Step]:
+    """`eps` is the small number that the calls are seen to add. If there is none, it is fitted."""
+
     def asking(op: Op) -> Case:
         step = (replace(call, op=op),)
         return replace(question, step=step)
@@ -81,15 +96,15 @@ def _candidates(question: Case, call: Call, vectors: list[Array]) -> Iterator[St
     def error(op: Op) -> float:
         return question.gap(question.trial(asking(op).step)).error
 
-    seeds = sorted(_norms(question.theirs.shape, vectors), key=error)[:_SEEDS]
+    seeds = sorted(_norms(question.theirs.shape, vectors, eps or 1e-5), key=error)[:_SEEDS]
     for seed in (seed for seed in seeds if error(seed) < 0.5):
         forms = [asking(op) for op in (seed, *formulas(seed)) if error(op) < 0.5]
         # On few rows a fitted eps can imitate another formula, so the formulas come first.
         yield from (form.step for form in forms)
-        yield from (guess.step for form in forms for guess in norm_eps(form))
+        yield from (guess.step for form in forms if not eps for guess in norm_eps(form))
 
 
-def _norms(shape: Shape, vectors: list[Array]) -> Iterator[Op]:
+def _norms(shape: Shape, vectors: list[Array], eps: float) -> Iterator[Op]:
     sizes = {vector.size for vector in vectors}
     if len(sizes) > 1 or len(vectors) not in (0, 1, 2, 4):
         return
@@ -105,7 +120,7 @@ def _norms(shape: Shape, vectors: list[Array]) -> Iterator[Op]:
             else ["layer", "rms", *["instance"] * (last > 1 and len(axes) == 1)]
         )
         for form, order in itertools.product(forms, itertools.permutations(vectors)):
-            settings = {"form": form, "axes": axes, "eps": 1e-5, "running": running}
+            settings = {"form": form, "axes": axes, "eps": eps, "running": running}
             op = Op("norm", settings, dict(zip(("weight", "bias", "mean", "var"), order)))
             yield op
             if 0 < len(vectors) < 4:

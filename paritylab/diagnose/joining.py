@@ -45,7 +45,8 @@ def cancel_beside(explanation: Explanation, members: Mapping[str, Finding]) -> b
         if (fault.layer, fault.cause, fault.also) != (found.layer, found.cause, ())
     }
     return len(others) > 1 and all(
-        far_below(found.proof or 0.0, links[key]) and (_may_cancel(fault) or not fault.confirmed)
+        far_below(found.proof or 0.0, links[key])
+        and (_may_cancel(fault) or fault.cause == "code" or not fault.confirmed)
         for key, fault in others.items()
     )
 

@@ -90,7 +90,7 @@ def _of_span(isolation: Isolation, faults: Faults, span: Span) -> Cancellation:
         return Cancellation(span.members)
     layer = main_calls(isolation, isolation.links[span.end])[0].layer
     text = f"This layer differs, and '{layer}' undoes the difference: there the sides agree to {span.error:.0e}."
-    cause = "undone" if first.cause in ("unknown", "weights-differ") else first.cause
+    cause = "undone" if first.cause in ("code", "unknown", "weights-differ") else first.cause
     note = replace(
         first, cause=cause, confirmed=True, fix="", explanation=text, further=(), picture=None
     )

@@ -216,5 +216,10 @@ def test_channels_in_any_order_are_preprocessing():
 
 
 def test_a_nan_that_no_range_explains_is_not_confirmed(tmp_path):
-    (fault,) = diff("B", nn.ReLU(), Apply(lambda x: x.log()), tmp_path).faults
+    (fault,) = diff("B dumped", nn.ReLU(), Apply(lambda x: x.log()), tmp_path).faults
     assert (fault.cause, fault.confirmed) == ("overflow", False)
+
+
+def test_a_nan_from_code_that_can_be_read_is_traced_to_that_code(tmp_path):
+    (fault,) = diff("B", nn.ReLU(), Apply(lambda x: x.log()), tmp_path).faults
+    assert (fault.cause, fault.explanation) == ("code", "A applies relu. B applies log.")

@@ -10,6 +10,7 @@ from paritylab.diagnose.splice.opening import unopened
 from paritylab.diagnose.splice.pieces import Stretch, line_of
 from paritylab.diagnose.splice.programs import is_given, rearranges
 from paritylab.diagnose.splice.source import (
+    assigning,
     continuations,
     definitions,
     idle_lines,
@@ -33,7 +34,16 @@ def code_lines(sources: Iterable[Source | None]) -> tuple[CodeLine, ...]:
 
 def lines_of_layer(trace: Trace, call: Call) -> tuple[CodeLine, ...]:
     """Where a layer was made, where it ran, and what prepared its weights."""
-    return code_lines([call.source, call.line, *_prepared(trace, call)])
+    return code_lines([_made_at(trace, call), call.line, *_prepared(trace, call)])
+
+
+def _made_at(trace: Trace, call: Call) -> Source | None:
+    """Only the user's own files are watched as they make layers. A library's are read."""
+    scope = trace.scopes.get(call.layer)
+    if call.source or not (scope and scope.lines):
+        return call.source
+    attribute = call.layer.partition("#")[0].rpartition(".")[2]
+    return next(filter(None, (assigning(f"self.{attribute}", line) for line in scope.lines)), None)
 
 
 def _prepared(trace: Trace, call: Call) -> list[Source]:
@@ -100,14 +110,16 @@ def lines_of(
     moves = _distinct(call for call in reversed(stretch.calls) if not is_given(call))
     if stretch.strays and other.strays:
         lines += _distinct(_makers(stretch, stretch.strays, steps=2))
-    if other.working and not stretch.working:
+    if given := [call for call in stretch.calls if is_given(call) and not stretch.working]:
+        lines += _distinct(own := own or given)
+    elif other.working and not stretch.working:
         lines += [*moves, *_seam(stretch, busy)]
     elif not (own and stretch.working):  # the same steps on other values, or a step too few
         lines += _wiring(stretch, moves, busy)
     stacks: list[list[Source]] = []
     for call in list({call.line: unopened(program, call) for call in own}.values())[:MOST_LINES]:
         is_layer = call.op.kind in LEARNED or call.layer == call.parent
-        lines += [*[call.source] * is_layer, *_prepared(trace, call)]
+        lines += [*[_made_at(trace, call)] * is_layer, *_prepared(trace, call)]
         scope = trace.scopes.get(call.parent)
         if not scope or call.line not in scope.lines:  # a library's layer has its settings inside
             stacks += filter(None, [_stack(trace, call)])

@@ -92,7 +92,7 @@ def _marks(piece: Piece) -> set[object]:
         calls += [(2, call) for call in piece.ours.readers]
     if piece.ours.strays and piece.theirs.strays:  # and so may two values
         calls += [(3, piece.ours.program.maker(key)) for key in piece.ours.strays]
-    return {(side, line_of(call) or call.name) for side, call in calls}
+    return {(side, line_of(call) or call.name, call.op.kind) for side, call in calls}
 
 
 def _piece(cut: Cut, keys: list[str]) -> Piece:

@@ -127,6 +127,12 @@ def _choices(file: str, value: ast.expr | None) -> list[Source]:
     ]
 
 
+def assigning(name: str, source: Source) -> Source | None:
+    """The last line before this one that may have set the name."""
+    found = _assignments(name, source)[0] if _around(source) else []
+    return Source(source.file, found[0].lineno) if found else None
+
+
 def _is_idle(file: str, node: ast.stmt, busy: Container[Source]) -> bool:
     """Whether it ran no op, and does more than read a tensor's shape."""
     ran = any(Source(file, line) in busy for line in _lines(node))

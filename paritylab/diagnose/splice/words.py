@@ -20,7 +20,16 @@ from paritylab.replay.steps import Step
 _MOST_CLAUSES = 6
 _OF_LAYOUT = {"axes", "axis", "channels_last", "equation", "in_axes", "index", "keepdims", "order"}
 _OF_LAYOUT |= {"out_shape", "shape", "sizes", "returns", "reverse", "broadcasts", "from_integers"}
-_UNSAID = {"type", "function", "keepdims", "channels_last", "cancellation", "broadcasts", "returns"}
+_UNSAID = {
+    "type",
+    "function",
+    "keepdims",
+    "channels_last",
+    "cancellation",
+    "same",
+    "broadcasts",
+    "returns",
+}
 _ARITHMETIC = {  # with a constant; with the constant first; on two values
     "add": ("adds {}", "adds {}", "adds two values"),
     "sub": ("subtracts {}", "subtracts from {}", "subtracts one value from another"),

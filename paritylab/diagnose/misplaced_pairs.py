@@ -25,6 +25,7 @@ from paritylab.sides.hosts import Host
 
 _MOST_RERUNS = 3
 _MOST_VIEWS = 6
+_NEAR = 0.1  # values this close stand for the same thing
 _OF_FORMULAS = {"arithmetic", "attention", "concat", "matmul"} | GENERIC - {"opaque"}
 _LONGEST_STEP = 64
 _SLACK = 4  # budgets, since the two values are a few steps from where the pair's was made for
@@ -56,7 +57,7 @@ def _moves(isolation: Isolation) -> dict[str, tuple[str, str] | None]:
         for link in (suspects[key] for key in sorted(read & suspects.keys() - moves.keys())):
             if link.how != "map" and (pair := next(_true_pairs(isolation, link, later), None)):
                 moves[link.key] = pair
-            elif link.tentative and _lies_inside_code(isolation, link):
+            elif link.tentative and link.gap.error > _NEAR and _lies_inside_code(isolation, link):
                 moves[link.key] = None
     return moves
 
@@ -138,7 +139,7 @@ def _own_sums(isolation: Isolation, link: Link, later: Link) -> Mapping[str, Arr
 def _agree(link: Link, ours: Array, theirs: Array) -> bool:
     budget, part = link.budget.times(_SLACK), sample(ours)
     options = views(Value(theirs.shape, ""), Value(ours.shape, ""))[:_MOST_VIEWS]
-    near = (view for view in options if measure(part, sample(view.turned(theirs))).error < 0.1)
+    near = (view for view in options if measure(part, sample(view.turned(theirs))).error < _NEAR)
     gaps = (measure(ours, view(theirs)) for view in near)
     return any(
         budget.allows(gap) and gap.peak and _SLACK * gap.error < link.gap.error for gap in gaps

@@ -46,7 +46,8 @@ def soft_cap(case: Case) -> Iterator[Guess]:
     peak = finite_peak(case.value(key))
     if peak and (cap or finite_peak(case.theirs) < peak):
         start = (cap or 2 * peak) ** -2
-        for bend, _ in fit(case, partial(_capped, step, key), start, start / 2, least=0.0):
+        bends = fit(case, partial(_capped, step, key), start, start / 2, least=0.0)
+        for bend in (bend for bend, _ in bends if bend > 0):
             other, loose = tidy(bend**-0.5, 1e-3 * bend**-0.5)
             if not loose and other > 1:
                 yield _guess(call, _capped(step, key, other**-2), cap, other)

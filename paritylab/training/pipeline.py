@@ -6,6 +6,7 @@ from dataclasses import replace
 from paritylab.core.errors import ParityError
 from paritylab.inputs.options import Options
 from paritylab.judge.repeatability import unrepeatable
+from paritylab.pipeline.quantised import refuse_quantised
 from paritylab.pipeline.recording import record_both
 from paritylab.pipeline.rows import layer_order
 from paritylab.pipeline.stages import Progress, conclude, examine
@@ -27,6 +28,7 @@ def compare_training(a: Host, b: Host, options: Options, progress: Progress = st
     for host in (a, b):
         host.swap(in_training)
     recording = record_both(a, b, options)
+    refuse_quantised(recording, "training be compared")
     draws = [ask(host, draws_of).result() for host in (a, b)]
     outcome = examine(recording, options, progress)
     steps, results = Steps.of(recording, outcome), Results()

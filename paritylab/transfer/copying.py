@@ -14,6 +14,7 @@ from paritylab.core.store import Store
 from paritylab.graph import Trace
 from paritylab.inputs.options import Options
 from paritylab.ops.kinds import GENERIC
+from paritylab.pipeline.quantised import refuse_quantised
 from paritylab.pipeline.recording import hosting, record_both
 from paritylab.pipeline.resolving import parse_sides
 from paritylab.sides.base import Setup
@@ -85,6 +86,7 @@ def plan_copy(a: Host, b: Host, options: Options) -> tuple[Plan, Run]:
     for started in [host.submit(methodcaller("make_writable")) for host in (a, b)]:
         started.result()
     recording = record_both(a, b, replace(options, in_turn=False, only=()))
+    refuse_quantised(recording, "weights be copied")
     check_writable(b)
     if any(call.op.settings.get("withheld") for call in recording.a.trace.calls):
         raise ParityError(f"{a.spec.label} holds no weights. Record it again with --with-weights.")

@@ -9,6 +9,7 @@ from onnx.helper import make_node
 from torch import nn
 
 import paritylab
+from paritylab.core.errors import ParityError
 from paritylab.core.gaps import measure
 from shared_models.quantised import (
     BIAS,
@@ -173,6 +174,11 @@ def test_without_one_sides_weights_nothing_can_be_said(recorded, tmp_path):
     report = paritylab.diff(**sides | {recorded: path})
     assert report.verdict == "inconclusive"
     assert "--with-weights" in report.reasons[-1]
+
+
+def test_weights_are_not_copied_into_a_quantised_side():
+    with pytest.raises(ParityError, match=r"Side B .* is quantised"):
+        paritylab.diff(reference(), dynamic(), X, copy_weights=True)
 
 
 def test_cost_ranks_a_layer_by_its_effect_on_the_output():

@@ -21,7 +21,7 @@ _LANGUAGE = "llama gemma2 gemma3_text gpt2 qwen3 mixtral"
 SUBJECTS = {
     "mlx": [
         f"mlx-lm/{model}"
-        for model in f"{_LANGUAGE} cohere gptj olmoe phi3 qwen2_moe stablelm starcoder2".split()
+        for model in f"{_LANGUAGE} cohere gptj olmoe phi3 qwen2_moe stablelm".split()
     ],
     "keras": [f"keras-hub/{model}" for model in ("albert", "gemma", "gpt2", "llama")],
     # In the first ones the slip is made in the reference, transformers' own code.

@@ -40,7 +40,10 @@ def explain(case: Case, familiar: Familiar, splicer: Splicer) -> list[Explanatio
     # Several causes may only undo each other, and blame calls that the splice has shown to be sound.
     causes = [cause for e in (first, *rest) for cause in (e.finding.cause, *e.finding.also)]
     is_excessive = len(causes) > min(len(set(causes)), sum(len(f.piece.splices) for f in found))
-    if is_narrowed and is_excessive and all(each.is_proven for each in found):
+    is_all = (
+        is_narrowed and (found[0].piece.left or 0) <= case.budget.error
+    )  # no small fault is left
+    if is_all and is_excessive and all(each.is_proven for each in found):
         return _apart(case, found, familiar)
     if not rest:
         return _improved(first, found, familiar)
@@ -69,12 +72,21 @@ def _improved(
     is_kept = (
         guessed.is_plain or fault.cause == "preprocessing" or (fault.confirmed and only_layers)
     )
+    if _contradicts(guessed, found):
+        return _apart(case, found, familiar)
     if is_kept or (fault.cause != "unknown" and not all(each.is_proven for each in found)):
         is_one = len(found) == 1 and found[0].is_short and not fault.further
         return [_with_lines(guessed, found[0]) if is_one else guessed]
     if len(found) == 1 and not found[0].is_proven and found[0].piece.left is None:
         return [replace(guessed, finding=replace(fault, code=found[0].code))]
     return _apart(case, found, familiar)
+
+
+def _contradicts(guessed: Explanation, found: Sequence[Difference]) -> bool:
+    """Whether a factor or an offset was fitted, where both sides are seen to run the same ops."""
+    guesses = guessed.proof.guesses if guessed.proof else ()
+    is_fitted = any(guess.cause in ("bias", "scale") and not guess.visible for guess in guesses)
+    return is_fitted and all(not any(each.wording.own) and each.is_proven for each in found)
 
 
 def _with_lines(guessed: Explanation, found: Difference) -> Explanation:

@@ -59,7 +59,8 @@ def _moves(isolation: Isolation) -> dict[str, tuple[str, str] | None]:
                 moves[link.key] = pair
             elif link.tentative and link.gap.error > _NEAR and _lies_inside_code(isolation, link):
                 moves[link.key] = None
-    return moves
+    # A guess may differ only because of a misplaced pair before it, so those move first.
+    return {key: pair for key, pair in moves.items() if pair} or moves
 
 
 def _read_by(isolation: Isolation, link: Link) -> set[str]:

@@ -109,6 +109,7 @@ def _with_lines(finding: Finding, known: Finding) -> Finding:
     """The form names the mistake, and the splice has found its lines."""
     # Frequencies are fitted one by one, so they can stand for much else. What was read is surer.
     is_fitted = any(isinstance(v, list) for f in (finding, *finding.further) for v in (f.a, f.b))
+    is_fitted |= "backwards" in (finding.a, finding.b)  # as exchanged sines and cosines look
     if known.confirmed and (is_fitted or not finding.confirmed):
         return known
     parts = known, *known.further

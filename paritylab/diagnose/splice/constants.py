@@ -33,6 +33,8 @@ def with_constants(program: Program) -> Program:
     calls: dict[str, Call] = {}
     for call in program.calls:
         op, inputs = call.op, call.inputs
+        if op.kind == "concat" and len(full := [k for k in inputs if program.value(k).size]) == 1:
+            op, inputs = NOTHING, (*full,)  # onto a cache that is still empty
         if "value" in call.origins and not inputs:
             op = NOTHING
             inputs = (_table(program, call, "value", program.value(call.outputs[0]), calls),)

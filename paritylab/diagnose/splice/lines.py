@@ -135,7 +135,7 @@ def _wiring(stretch: Stretch, moves: list[Source], busy: Container[Source]) -> l
     feeding = [*moves, *_distinct(_makers(stretch, stretch.strays or stretch.reads))]
     users = stretch.working or [call for call in _readers(stretch) if not rearranges(call)]
     frames = [line for call in users[:1] for line in _stack(stretch.program.trace, call)[:2]]
-    idle = [line for each in frames for calls, line in idle_lines(each, False, busy) if not calls]
+    idle = [line for each in frames[:1] for _, line in idle_lines(each, False, busy)]
     using = [line for each in frames for line in (each, *continuations(each)[:1])]
     first = [line for each in feeding[:1] for line in (each, *continuations(each)[:2])]
     return [*first, *idle[:1], *itertools.chain(*itertools.zip_longest(feeding[1:], using[::-1]))]
@@ -182,11 +182,13 @@ def _seam(stretch: Stretch, busy: Container[Source]) -> list[Source]:
         for later, frames in ((False, down), (True, up)):
             idle = (each for frame in frames for each in idle_lines(frame, later, busy))
             ranked += [
-                (3 if calls else 0, line)
-                for calls, line in idle
-                if not calls or in_one_function(line, meeting[0])
+                (0 if renames else 3, line)
+                for renames, line in idle
+                if renames or in_one_function(line, meeting[0])
             ]
             ranked += [(1 + later + depth / 9, line) for depth, line in enumerate(frames[::-1])]
-        ranked.append((1, meeting[0]))
+        ranked += [(0.5, down[0]), (0.5, up[0]), (1, meeting[0])]
+    for line in _distinct(makers[1:]):  # the step may belong before a reshape or a dropout
+        ranked += [(0.5, each) for renames, each in idle_lines(line, True, busy)[:1] if renames]
     likeliest = [line for _, line in sorted(ranked, key=lambda entry: entry[0])]
     return [*likeliest, *_distinct([*readers[:1], *makers, *readers])]

@@ -52,7 +52,7 @@ def in_one_function(first: Source, last: Source) -> bool:
 def idle_lines(source: Source, later: bool, busy: Container[Source]) -> list[tuple[bool, Source]]:
     """The statements that pass on what a line sets (`later`) or reads, and ran no op.
 
-    Each comes with whether it calls anything: one that does may just be in a branch not taken.
+    Each comes with whether it only renames values. Any other may just be in a branch not taken.
     """
     function, here = _innermost(source, ast.FunctionDef), _around(source)[-1:]
     if not function or not here:
@@ -66,8 +66,10 @@ def idle_lines(source: Source, later: bool, busy: Container[Source]) -> list[tup
         if any(Source(source.file, line) in busy for line in _lines(node)):
             names -= {*_names(node, ast.Store)}  # from here on it is another value
         elif _is_idle(source.file, node, busy):
-            calls = any(isinstance(part, ast.Call) for part in ast.walk(node))
-            found.append((calls, Source(source.file, node.lineno)))
+            parts = ast.walk(node.value) if node.value else ()
+            renames = all(isinstance(part, ast.Name | ast.Tuple | ast.Load) for part in parts)
+            found.append((renames, Source(source.file, node.lineno)))
+            names |= {*_names(node, ast.Store if later else ast.Load)} if renames else set()
     return found
 
 

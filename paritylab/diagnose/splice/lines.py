@@ -15,6 +15,7 @@ from paritylab.diagnose.splice.source import (
     definitions,
     idle_lines,
     in_one_function,
+    only_caller,
 )
 from paritylab.graph import Call, Trace
 from paritylab.ops.kinds import LEARNED
@@ -57,7 +58,10 @@ def _distinct(calls: Iterable[Call]) -> list[Source]:
 def _stack(trace: Trace, call: Call) -> list[Source]:
     """The call's line, and those that led to it through helpers and modules. The innermost first."""
     outer = (line for name in trace.ancestry(call) for line in trace.scopes[name].lines)
-    lines = dict.fromkeys(filter(None, (line_of(call), *call.callers, *outer)))
+    inner = [line for line in (line_of(call), *call.callers) if line]
+    lines = dict.fromkeys(
+        [*inner, *(line for last in inner[-1:] for line in only_caller(last)), *outer]
+    )
     return [line for line in lines if not _only_forwards(line)]
 
 

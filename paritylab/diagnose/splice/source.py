@@ -73,6 +73,21 @@ def idle_lines(source: Source, later: bool, busy: Container[Source]) -> list[tup
     return found
 
 
+@lru_cache(maxsize=256)
+def _calls_of(name: str, code: str) -> list[int]:
+    calls = (node for node in ast.walk(ast.parse(code)) if isinstance(node, ast.Call))
+    return [node.lineno for node in calls if getattr(node.func, "id", None) == name]
+
+
+def only_caller(source: Source) -> list[Source]:
+    """The one line of its file that calls the function around a line. A decorator can hide it."""
+    function = _innermost(source, ast.FunctionDef)
+    if not isinstance(function, ast.FunctionDef) or not function.decorator_list:
+        return []
+    lines = _calls_of(function.name, "".join(linecache.getlines(source.file)))
+    return [Source(source.file, lines[0])] if len(lines) == 1 else []
+
+
 def continuations(source: Source) -> list[Source]:
     """The further lines of a statement that has several, where they hold more than a name."""
     simple = (node for node in _around(source)[-1:] if not hasattr(node, "body"))

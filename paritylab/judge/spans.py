@@ -85,6 +85,8 @@ class _Wave:
         if link := self.isolation.links.get(key):
             theirs = self.isolation.substitute(link, ours)
             gap = measure(ours, theirs)
+            if call.guessed and link.passed and gap.error == link.gap.error and not call.op.weights:
+                return theirs  # exactly as before, so it does not depend on the span
             if call.op.kind == "softmax" and state.roots and link.budget.times(4).allows(gap):
                 self._fail_unless_equal_in_logs(state.roots, ours, theirs)
             if state.roots and is_level(ours, link) and is_level(theirs, link):
@@ -105,8 +107,6 @@ class _Wave:
         self, link: Link, call: Call, state: _Open, gap: Gap, disturbed: bool
     ) -> _Open | None:
         """The state to go on with, or None to go on with their value."""
-        if call.guessed and link.passed and gap.error == link.gap.error and not call.op.weights:
-            return None  # exactly as before, so it does not depend on the span, whatever its inputs
         variance = state.variance + link.budget.error**2
         if not disturbed and link.passed and not link.budget.times(2).allows(gap) and not link.rule:
             # Unhooked code carried a difference here along an edge that we cannot see.

@@ -58,7 +58,7 @@ def _distinct(calls: Iterable[Call]) -> list[Source]:
 def _stack(trace: Trace, call: Call) -> list[Source]:
     """The call's line, and those that led to it through helpers and modules. The innermost first."""
     outer = (line for name in trace.ancestry(call) for line in trace.scopes[name].lines)
-    inner = [line for line in (line_of(call), *call.callers) if line]
+    inner = [line for line in (line_of(call), *call.callers) if line and not _only_forwards(line)]
     lines = dict.fromkeys(
         [*inner, *(line for last in inner[-1:] for line in only_caller(last)), *outer]
     )

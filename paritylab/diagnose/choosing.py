@@ -31,24 +31,31 @@ def explain(case: Case, familiar: Familiar, splicer: Splicer) -> list[Explanatio
     found = splicer.differences(case)
     if found and all(_is_settled(case, each, familiar) for each in found):
         return [_read(case, each, len(found) > 1) for each in found]
-    is_narrowed = bool(found) and all(
-        each.is_short and each.piece.left is not None for each in found
-    )
-    if is_narrowed and max(len(working(case.step)), len(working(case.their_step))) > _LONGEST_STEP:
+    longest = max(len(working(case.step)), len(working(case.their_step)))
+    if longest > _LONGEST_STEP and _is_narrowed(found):
         return _apart(case, found, familiar)
     first, *rest = from_catalogue(case, familiar)
-    # Several causes may only undo each other, and blame calls that the splice has shown to be sound.
-    causes = [cause for e in (first, *rest) for cause in (e.finding.cause, *e.finding.also)]
-    is_excessive = len(causes) > min(len(set(causes)), sum(len(f.piece.splices) for f in found))
-    is_all = (
-        is_narrowed and (found[0].piece.left or 0) <= case.budget.error
-    )  # no small fault is left
-    if is_all and is_excessive and all(each.is_proven for each in found):
+    if _blames_too_much(case, [first, *rest], found):
         return _apart(case, found, familiar)
     if not rest:
         return _improved(first, found, familiar)
     parts = first, *rest
     return [e for each in parts for e in _improved(each, splicer.differences(each.case), familiar)]
+
+
+def _is_narrowed(found: Sequence[Difference]) -> bool:
+    return bool(found) and all(each.is_short and each.piece.left is not None for each in found)
+
+
+def _blames_too_much(
+    case: Case, guessed: Sequence[Explanation], found: Sequence[Difference]
+) -> bool:
+    """Several causes may only undo each other, where fewer splices leave nothing but rounding."""
+    causes = [cause for each in guessed for cause in (each.finding.cause, *each.finding.also)]
+    most = min(len(set(causes)), sum(len(each.piece.splices) for each in found))
+    if len(causes) <= most or not _is_narrowed(found):
+        return False
+    return all(each.is_proven and (each.piece.left or 0) <= case.budget.error for each in found)
 
 
 def _is_settled(case: Case, found: Difference, familiar: Familiar) -> bool:

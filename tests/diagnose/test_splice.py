@@ -11,6 +11,8 @@ from hypothesis import strategies as st
 from torch import nn
 
 import paritylab
+from paritylab.diagnose.splice.lines import code_lines
+from paritylab.graph import Source
 
 X = np.random.default_rng(0).standard_normal((2, 6, 8)).astype("float32")
 
@@ -285,3 +287,10 @@ def test_a_first_norm_without_its_weight_is_not_taken_for_preprocessing():
     a, b = (nn.Sequential(nn.BatchNorm1d(6, affine=affine)).eval() for affine in (True, False))
     a[0].weight.data = torch.linspace(0.5, 1.5, 6)
     assert [fault.cause for fault in paritylab.diff(a, b, X).faults] == ["weights-differ"]
+
+
+def test_a_line_that_a_trace_names_is_read_only_from_source_code(tmp_path):
+    for name in ("model.py", "notes.txt"):
+        (tmp_path / name).write_text("y = x + 1\n")
+    lines = code_lines(Source(str(tmp_path / name), 1) for name in ("model.py", "notes.txt"))
+    assert [line.file for line in lines] == [str(tmp_path / "model.py")]

@@ -22,6 +22,7 @@ from paritylab.report.findings import CodeLine
 
 MOST_EFFORT = 4e8  # for one span
 _KEYWORDS = {"attention-mask": ["mask", "causal"], "attention-scale": ["scale"]}
+_GROSS = 1e-3
 _MOST_UNLINED = 12  # calls of a side that has no source, such as a graph
 
 
@@ -71,11 +72,14 @@ class Difference:
 
     @cached_property
     def is_readable(self) -> bool:
-        """Whether it is known what each call reads, and that it is more than some layer's name."""
+        """Whether it is known what each call reads and does, and what differs can be said."""
         calls = [call for stretch in self.sides for call in stretch.calls if not is_given(call)]
         if any(call.guessed or call.op.is_random or _is_hidden(call) for call in calls):
             return False
-        return self._read is not None or all(computable(c.op) for c in calls if c.inputs)
+        # The same ops differ only if they are given other values, and then not by a little.
+        is_gross = max(reading.error for reading in self.piece.splices.values()) > _GROSS
+        is_rewired = is_gross and all(computable(call.op) for call in calls if call.inputs)
+        return self._read is not None or is_rewired
 
     @cached_property
     def is_proven(self) -> bool:

@@ -1,7 +1,6 @@
 """Choose the few lines of a side's source that hold a fault."""
 
 import itertools
-import linecache
 from collections.abc import Container, Iterable, Sequence
 
 from paritylab.core.sources import Source
@@ -16,6 +15,7 @@ from paritylab.diagnose.splice.source import (
     idle_lines,
     in_one_function,
     only_caller,
+    text_of,
 )
 from paritylab.graph import Call, Trace
 from paritylab.ops.kinds import LEARNED
@@ -27,7 +27,7 @@ _MOST_CALLS = 20  # that are followed before or after a stretch
 
 def code_lines(sources: Iterable[Source | None]) -> tuple[CodeLine, ...]:
     """The first five that can be read, in the order of their files."""
-    texts = ((each, linecache.getline(*each).strip()) for each in dict.fromkeys(sources) if each)
+    texts = ((each, text_of(each)) for each in dict.fromkeys(sources) if each)
     lines = [CodeLine(*source, text) for source, text in texts if text][:MOST_LINES]
     files = [line.file for line in lines]
     return tuple(sorted(lines, key=lambda line: (files.index(line.file), line.line)))
@@ -93,7 +93,7 @@ def needed_lines(stretch: Stretch, other: Stretch) -> list[Source]:
 
 def _only_forwards(source: Source) -> bool:
     """As a decorator's line does."""
-    return "*args, **kwargs)" in linecache.getline(*source)
+    return "*args, **kwargs)" in text_of(source)
 
 
 def lines_of(

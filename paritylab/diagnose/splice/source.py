@@ -9,7 +9,17 @@ from pathlib import Path
 from paritylab.core.sources import Source
 
 _Assignment = ast.Assign | ast.AugAssign | ast.AnnAssign
+_SUFFIXES = (".py", ".rs")
 _MOST_FOLLOWED = 12  # expressions
+
+
+def _text(file: str) -> list[str]:
+    """A trace file may name any path, so only what is plainly source code is read."""
+    return linecache.getlines(file) if file.endswith(_SUFFIXES) else []
+
+
+def text_of(source: Source) -> str:
+    return "".join(_text(source.file)[source.line - 1 : source.line]).strip()
 
 
 @lru_cache(maxsize=16)
@@ -21,7 +31,7 @@ def _parsed(code: str) -> list[ast.stmt]:
 
 
 def _statements(file: str) -> list[ast.stmt]:
-    return _parsed("".join(linecache.getlines(file)))
+    return _parsed("".join(_text(file)))
 
 
 def _lines(node: ast.stmt) -> range:
@@ -84,7 +94,7 @@ def only_caller(source: Source) -> list[Source]:
     function = _innermost(source, ast.FunctionDef)
     if not isinstance(function, ast.FunctionDef) or not function.decorator_list:
         return []
-    lines = _calls_of(function.name, "".join(linecache.getlines(source.file)))
+    lines = _calls_of(function.name, "".join(_text(source.file)))
     return [Source(source.file, lines[0])] if len(lines) == 1 else []
 
 

@@ -21,7 +21,7 @@ from paritylab.judge.case import Case
 from paritylab.judge.exact import ExactSpan
 from paritylab.judge.rounding import full_budget
 from paritylab.judge.spans import is_level
-from paritylab.ops.kinds import GENERIC, LEARNED, LINEAR
+from paritylab.ops.kinds import GENERIC, LEARNED, LINEAR, SPATIAL
 from paritylab.sides.hosts import Host
 
 _GONE = 1e3  # times smaller, for a difference to count as cancelled and not as faded
@@ -169,6 +169,9 @@ class _Spans:
 def _misleads(first: Isolation, trial: Isolation, guess: Link) -> bool:
     """Whether going on with their value left the next pairs no better, in a span that differs."""
     trace, key = first.plan.ours, guess.key
+    kind = trace.producer[key].op.kind
+    if kind in SPATIAL and kind == first.plan.theirs.producer[guess.partner].op.kind:
+        return False  # two pools in one place are a pair, though a fault gives them other sizes
     readers = {call.name for call in trace.consumers[key]}
     after = [
         link for link in first.suspects if any(c.name in readers for c in first.our_step(link))

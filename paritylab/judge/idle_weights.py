@@ -1,8 +1,9 @@
 """Compare the weights that the input did not reach: idle experts, and a table's other rows."""
 
+import itertools
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -42,22 +43,24 @@ def idle_weight_faults(a: Run, b: Run) -> Iterator[Finding]:
         return
     dtype = max((each[size] for each in sizes for size in wanted), key=roundoff)
     ours, theirs = (run.host.submit(_tables, run.trace, wanted, dtype).result() for run in runs)
-    held = [np.concatenate([table.rows for table in side.values()]) for side in (ours, theirs)]
-    for name, table in ours.items():
-        lacking = np.flatnonzero(~np.isin(table.rows, held[1]))
-        if lacking.size and (other := _counterpart(name, table, theirs, held[0])):
-            yield _fault(name, other, table, lacking)
+    twins = {table.rows.tobytes() for table in ours.values()}
+    twins &= {table.rows.tobytes() for table in theirs.values()}
+    ours, theirs = (
+        {name: table for name, table in side.items() if table.rows.tobytes() not in twins}
+        for side in (ours, theirs)
+    )
+    for (name, table), (other, each) in itertools.product(ours.items(), theirs.items()):
+        if _are_one_weight(name, table, other, each):
+            lacking = np.flatnonzero(table.rows != each.rows)
+            if not np.array_equal(np.sort(table.rows), np.sort(each.rows)):  # else only reordered
+                yield _fault(name, other, table, lacking)
 
 
-def _counterpart(name: str, table: _Table, theirs: Mapping[str, _Table], held: Array) -> str | None:
-    for other, each in theirs.items():
-        if each.rows.shape != table.rows.shape or np.isin(each.rows, held).all():
-            continue
-        shares_a_row = ((each.rows == table.rows) & (table.rows != 0)).any()
-        is_idle = normalised(name) == normalised(other) and not (table.called or each.called)
-        if shares_a_row or is_idle:
-            return other
-    return None
+def _are_one_weight(name: str, ours: _Table, other: str, theirs: _Table) -> bool:
+    if ours.rows.shape != theirs.rows.shape:
+        return False
+    is_idle = normalised(name) == normalised(other) and not (ours.called or theirs.called)
+    return is_idle or bool(((ours.rows == theirs.rows) & (ours.rows != 0)).any())
 
 
 def _fault(name: str, other: str, table: _Table, lacking: Array) -> Finding:
@@ -106,5 +109,5 @@ def _checksums(array: Array, dtype: str) -> Array:
         if roundoff(dtype) > roundoff(array.dtype.name):
             single = rounded_to(single, dtype)
         bits = (single + np.float32(0)).view(np.uint32).reshape(len(part), -1)  # -0 is 0
-        found.append(bits.sum(1, np.uint64))
+        found.append(np.square(bits, dtype=np.uint64).sum(1))  # plain sums often collide
     return np.concatenate(found)

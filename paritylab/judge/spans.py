@@ -150,6 +150,8 @@ class _Wave:
             or (call.op.kind == "norm" and not call.op.settings.get("running"))
             for call in step
         )
+        # What an activation or a max-pool erased before that layer was not undone by it.
+        blind_to_shifts &= all(call.op.kind not in ("activation", "pool") for call in step)
         no_true_pair = (
             first.tentative
             and not state.past_weights

@@ -55,7 +55,7 @@ def test_a_mask_that_hides_nothing_from_other_positions_excuses_nothing():
 def test_experts_that_no_token_reached_are_compared():
     a, b = (Written(lambda m, x: x @ m.experts[1]) for _ in "ab")
     assert paritylab.diff(a, b, noise(5, 12)).verdict == "match"
-    b.experts.data[4:] = 0
+    a.experts.data[0] = b.experts.data[0] = b.experts.data[4:] = 0
     (fault,) = paritylab.diff(a, b, noise(5, 12)).faults
     assert fault.cause == "weights-differ" and "2 of the 6" in fault.explanation
 

@@ -43,6 +43,9 @@ def with_constants(program: Program) -> Program:
             op = op.with_weights(**dict.fromkeys(roles))
             inputs = tuple(in_order(inputs, keys))
             inputs += tuple(key for role, key in keys.items() if place_of(role) is None)
+        elif op.kind == "opaque":  # it cannot be given others, but they can still be matched
+            for role in (r for r, w in op.weights.items() if 1 < math.prod(w.shape) <= _LARGEST):
+                _table(program, call, role, op.weights[role], calls)
         calls[call.name] = replace(call, op=op, inputs=inputs)
     return replace(program, calls=tuple(calls.values()))
 

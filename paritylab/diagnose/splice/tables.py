@@ -96,6 +96,11 @@ def _worded(
         f"The {what} of shape {shape} that '{user_a.layer}' uses differs: {how}. "
         f"At {list(map(int, first))}, A has {values[0]:g} and B {values[1]:g}."
     )
+    if not shape:
+        what = "number"
+        text = (
+            f"The number that '{user_a.layer}' uses is {values[0]:g} in A and {values[1]:g} in B."
+        )
     fix = f"Give '{user_b.layer}' in B the {what} that A has."
     return TableDifference(
         "weights-differ" if is_weight else "code", values, text, fix, user_a, user_b

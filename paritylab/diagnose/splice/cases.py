@@ -147,7 +147,8 @@ def _blamed(stretch: Stretch, own: Step) -> Call:
     is_table = program.activations.isdisjoint(stretch.ends)
     users = following(program, stretch.ends, rearranges) if is_table else ()
     layers = (call for _, call in users if call.op.kind in LEARNED)
-    for call in (*own, *stretch.working, *layers, *stretch.calls):
+    main = (call for call in own if program.activations.intersection(call.outputs))
+    for call in (*main, *own, *stretch.working, *layers, *stretch.calls):
         if call.op.kind != "output":
             return call
     key = stretch.ends[0]

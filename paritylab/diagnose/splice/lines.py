@@ -136,7 +136,11 @@ def lines_of(
 
 def _wiring(stretch: Stretch, moves: list[Source], busy: Container[Source]) -> list[Source | None]:
     """Where its values were made, renamed and passed on, in case it got the wrong ones."""
-    feeding = [*moves, *_distinct(_makers(stretch, stretch.strays or stretch.reads))]
+    keys = stretch.strays or stretch.reads
+    # A value with its axes in a wrong order still agrees, and so may what one more op makes of it.
+    turns = [call for call in _makers(stretch, keys, steps=2) if call.op.kind == "transpose"]
+    feeding = [*moves[:1], *_distinct(turns)[:2], *moves, *_distinct(_makers(stretch, keys))]
+    feeding = list(dict.fromkeys(feeding))
     users = stretch.working or [call for call in _readers(stretch) if not rearranges(call)]
     frames = [line for call in users[:1] for line in _stack(stretch.program.trace, call)[:2]]
     idle = [line for each in frames[:1] for _, line in idle_lines(each, False, busy)]

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from paritylab.budgets.budget import HALF
 from paritylab.core.arrays import is_float
 from paritylab.core.gaps import measure
 from paritylab.diagnose.causes.stored import their_weights, weights_of, with_weights
@@ -39,6 +40,10 @@ def joined_cases(
 def cancel_beside(explanation: Explanation, members: Mapping[str, Finding]) -> bool:
     """Whether two of the faults undo each other, where one alone could only have faded."""
     found, links = explanation.finding, explanation.case.isolation.links
+    guesses = explanation.proof.guesses if explanation.proof else ()
+    is_fitted = any(guess.cause in ("bias", "scale") and not guess.visible for guess in guesses)
+    if is_fitted and explanation.case.link.unit >= HALF:
+        return False  # within so wide a budget, one free number can stand for several real faults
     others = {
         key: fault
         for key, fault in members.items()

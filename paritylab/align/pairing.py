@@ -1,6 +1,6 @@
 """Pair two traces' layers: by the user's map, then weights and names, then position."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 from paritylab.align.anchors import Pairs, by_cast_weights, by_name, by_weights, without_crossings
@@ -69,34 +69,48 @@ def _mapped(ours: Sequence[Node], theirs: Sequence[Node], layer_map: Mapping[str
 
 
 def _ends(ours: Sequence[Node], theirs: Sequence[Node]) -> Pairs:
-    """Pair the inputs and the outputs: by name, then by a size that is unique, then in order."""
-
-    def name(node: Node) -> str:
-        given = str(node.calls[0].op.settings.get("name", ""))
-        return "" if given.replace(".", "").isdigit() else normalised(given)
-
     pairs: Pairs = {}
     for kind in ("input", "output"):
         left, right = ([node for node in nodes if node.kind == kind] for nodes in (ours, theirs))
-        found = list(unique_matches(left, right, name))
-        if len(left) != len(right):  # a number or an object must not take a tensor's partner
-            left, right = (
-                [node for node in nodes if not node.calls[0].op.settings.get("converted")] or nodes
-                for nodes in (left, right)
-            )
-        for key in (lambda node: node.size, None):
-            left = [node for node in left if all(node is not a for a, _ in found)]
-            right = [node for node in right if all(node is not b for _, b in found)]
-            if key is None:
-                found += [
-                    (a, b)
-                    for a, b in zip(left, right)
-                    if len(left) == len(right) or a.size == b.size
-                ]
-            elif len(left) != len(right) or any(map(name, [*left, *right])) or kind == "input":
-                found += unique_matches(left, right, key)
-        pairs |= {a: (b, kind) for a, b in found}
+        pairs |= {a: (b, kind) for a, b in _paired_ends(left, right)}
     return pairs
+
+
+def _paired_ends(left: list[Node], right: list[Node]) -> list[tuple[Node, Node]]:
+    """Inputs or outputs: by name, by the layer that made them, by a unique size, then in order."""
+    found = list(unique_matches(left, right, _name))
+
+    def unpaired(nodes: list[Node]) -> list[Node]:
+        return [node for node in nodes if all(node not in pair for pair in found)]
+
+    if len(left) != len(right):  # a number or an object must not take a tensor's partner
+        left, right = (
+            [node for node in nodes if not node.calls[0].op.settings.get("converted")] or nodes
+            for nodes in (left, right)
+        )
+    left, right = unpaired(left), unpaired(right)
+    names = [_name(node) for node in (*left, *right)]
+    if all(names):  # then their order means nothing
+        found += unique_matches(left, right, _last_weights)
+    if len(left) != len(right) or any(names) or any(node.kind == "input" for node in left):
+        found += unique_matches(unpaired(left), unpaired(right), lambda node: node.size)
+    left, right = unpaired(left), unpaired(right)
+    return found + [
+        (a, b) for a, b in zip(left, right) if len(left) == len(right) or a.size == b.size
+    ]
+
+
+def _name(end: Node) -> str:
+    given = str(end.calls[0].op.settings.get("name", ""))
+    return "" if given.replace(".", "").isdigit() else normalised(given)
+
+
+def _last_weights(end: Node) -> Hashable:
+    """Those of the last learned layer on the way to an output, with the output's size."""
+    node = end
+    while node.before and not node.learned:
+        node = max(node.before, key=lambda each: each.index)
+    return node.fingerprint and (node.fingerprint, end.size)
 
 
 @dataclass(frozen=True)

@@ -52,7 +52,6 @@ class _Open:
     variance: float = 0.0  # of the rounding allowed so far
     innocents: int = 0
     error: float = 0.0  # at the last pair
-    past_weights: bool = False  # it has passed a learned layer that is equal on both sides
 
 
 @dataclass
@@ -80,7 +79,6 @@ class _Wave:
             max((source.variance for source in sources), default=0.0),
             max((source.innocents for source in sources), default=0),
             max((source.error for source in sources), default=0.0),
-            any(source.past_weights for source in sources),
         )
         if link := self.isolation.links.get(key):
             theirs = self.isolation.substitute(link, ours)
@@ -138,8 +136,7 @@ class _Wave:
         if innocents > _INNOCENT_LAYERS or (not math.isfinite(gap.error) and not gap.worst):
             self._fail(state.roots)
             return None
-        learned = link.passed and any(call.op.kind in LEARNED for call in step)
-        return _Open(state.roots, variance, innocents, gap.error, state.past_weights or learned)
+        return _Open(state.roots, variance, innocents, gap.error)
 
     def _undoes(self, span: Span, step: list[Call], state: _Open, gap: Gap) -> bool:
         """Whether a layer that is equal on both sides removed the difference, not just faded it."""
@@ -152,16 +149,11 @@ class _Wave:
         )
         # What an activation or a max-pool erased before that layer was not undone by it.
         blind_to_shifts &= all(call.op.kind not in ("activation", "pool") for call in step)
-        no_true_pair = (
-            first.tentative
-            and not state.past_weights
-            and all(c.op.kind not in ("norm", "arithmetic") for c in step)
-        )
         vanished = first.gap.error > _FAR_BELOW**3 * gap.error or first.gap.error > 0.1
         if math.isinf(first.gap.error) and gap.error > _FAR_BELOW**-4:
             return False  # another shape, averaged away into coarse rounding
         at_once = not 0 < state.error < _FAR_BELOW * gap.error
-        return ((blind_to_shifts and at_once) or no_true_pair) and vanished and gap.peak > 0
+        return blind_to_shifts and at_once and vanished and gap.peak > 0
 
     def _fail_unless_equal_in_logs(
         self, roots: Collection[str], ours: Array, theirs: Array

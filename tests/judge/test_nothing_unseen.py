@@ -119,3 +119,15 @@ def test_a_size_that_an_export_froze_is_found(tmp_path):
     )
     assert paritylab.diff(model, onnx.load(path), noise(2, 3, 16, 16)).verdict == "match"
     assert paritylab.diff(model, onnx.load(path)).verdict == "diverged"
+
+
+def test_outputs_with_other_names_pair_by_their_layers_and_those_of_a_tuple_by_place():
+    named = compare(
+        lambda m, x: {"mean": m.first(x), "spread": m.second(x)},
+        lambda m, x: {"sigma": m.second(x), "mu": m.first(x)},
+    )
+    assert named.verdict == "match"
+    swapped = compare(
+        lambda m, x: (m.first(x), m.second(x)), lambda m, x: (m.second(x), m.first(x))
+    )
+    assert swapped.verdict == "diverged"

@@ -16,6 +16,7 @@ from paritylab.graph import Trace
 from paritylab.isolate.links import Isolation, Plan, oriented
 from paritylab.replay.jitter import jitter_sizes, jittering
 from paritylab.replay.rerun import rerun
+from paritylab.replay.steps import is_random
 from paritylab.report.findings import Finding
 from paritylab.sides.base import Feed, Side
 from paritylab.sides.hosts import Run
@@ -27,6 +28,8 @@ _MARGIN = 10  # the jitter is one random draw
 
 def moved_outputs(run: Run, plan: Plan) -> Moved:
     """The outputs that differ from the recorded ones by more than rounding, outside padding."""
+    if is_random(run.trace.calls):
+        return {}  # no two runs agree, and active dropout is a finding of its own
     return run.host.submit(_moved, run.trace, run.feed, plan).result()
 
 

@@ -5,12 +5,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cache
 
+from paritylab.core.errors import ParityError
 from paritylab.diagnose.attention.explaining import explain_attention
 from paritylab.diagnose.choosing import explain
 from paritylab.diagnose.effect import with_effects
 from paritylab.diagnose.explanations import Explanation, unknown
 from paritylab.diagnose.latent import latent_differences
-from paritylab.diagnose.misplaced_pairs import with_pairs_moved
+from paritylab.diagnose.naming import located
 from paritylab.diagnose.overflow import began_out_of_range
 from paritylab.diagnose.search import prove_at_once
 from paritylab.diagnose.splice.cases import Splicer
@@ -23,6 +24,7 @@ from paritylab.diagnose.undoing import cancellations
 from paritylab.isolate.links import Isolation, Link, oriented
 from paritylab.isolate.main_calls import main_calls
 from paritylab.judge.case import Case
+from paritylab.judge.misplaced_pairs import with_pairs_moved
 from paritylab.judge.precision import coarser_arithmetic, summary
 from paritylab.judge.rounding import full_budget
 from paritylab.judge.sensitivity import step_sensitivity
@@ -121,7 +123,14 @@ def _examine(case: Case, outcome: Outcome, splicer: Splicer) -> None:
 def _diagnose(case: Case, outcome: Outcome, splicer: Splicer) -> list[Explanation]:
     if not case.link.isolated or case.budget.allows(case.link.gap):
         return [Explanation(case, unknown(case))]
-    return explain(case, outcome.familiar, splicer)
+    try:
+        return explain(case, outcome.familiar, splicer)
+    except ParityError:
+        raise
+    except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+        # The fault stands without a cause, and the other layers are still worth judging.
+        text = f"paritylab's own search for the cause failed here ({error!r}). Please report that."
+        return [Explanation(case, replace(located(case, "unknown"), explanation=text))]
 
 
 def _precision_notes(outcome: Outcome) -> Iterator[Finding]:

@@ -37,7 +37,8 @@ class Live(Spec):
 
     @property
     def label(self) -> str:  # type: ignore[override]
-        return getattr(self.model, "__name__", type(self.model).__name__)
+        model = self.model[0] if isinstance(self.model, tuple) and self.model else self.model
+        return getattr(model, "__name__", type(model).__name__)
 
     def load(self, folder: Path) -> Side:
         return wrap(self.model)

@@ -31,8 +31,14 @@ class Arithmetic:
             return self.narrow(array) if is_float(array.dtype) else array
 
     def affects(self, call: Call) -> bool:
-        rounds_weights = self.weights == "all" and has_many_weights(call)
-        return call.op.kind in CONTRACTS or rounds_weights or self.everywhere
+        if call.op.kind in CONTRACTS or self.everywhere:
+            return True
+        return self.weights == "all" and has_many_weights(call) and not self._erases(call)
+
+    def _erases(self, call: Call) -> bool:
+        """A table that rounds to one number acts the same on a side that does not have it."""
+        tables = (self.round(np.asarray(table)) for table in call.op.weights.values())
+        return call.op.kind not in LEARNED and all(np.ptp(x.astype(float)) == 0 for x in tables)
 
     def rewrite(self, call: Call, inputs: list[Array]) -> tuple[Op, list[Array]]:
         weights = {

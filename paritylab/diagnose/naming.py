@@ -51,7 +51,8 @@ def _their_call(case: Case, ours: Call) -> Call:
         inputs = [unpadded(theirs, products[0])] if products else []
         inputs += [links[key].partner for key in starts(case.step) if key in links]
         if inputs and (theirs.wired or maker(theirs, inputs[0]).op.kind != "input"):
-            return maker(theirs, inputs[0])
+            last = theirs.producer[inputs[0]]  # such as dropout at rest, where ours is active
+            return last if last.op.kind == ours.op.kind else maker(theirs, inputs[0])
     return _culprit(theirs, case.their_step, case.link.partner)
 
 

@@ -175,7 +175,7 @@ def _pass_through(step: Step, before: Step, side: int) -> Call | None:
             for call in step.calls[side]
             if call.op.kind in ("opaque", "identity", "reshape")
             and not call.op.weights
-            and call.inputs == (start,)
+            and (call.inputs == (start,) or (call.op.kind == "identity" and call.inputs))
             and values[call.outputs[0]].shape == values[start].shape
         ),
         None,

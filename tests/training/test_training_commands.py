@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -67,7 +68,9 @@ def test_the_command_finds_a_fault_of_each_phase_on_every_keras_backend(backend,
         ("loss", "loss", True),
         ("optimizer", "optimizer", True),
     ]
-    assert all("Adam(epsilon=1e-8)" in (tmp_path / name).read_text() for name in ("r.html", "r.md"))
+    for name in ("r.html", "r.md"):
+        text = re.sub(r"</?span[^>]*>", "", (tmp_path / name).read_text())
+        assert "Adam(epsilon=1e-8)" in text
 
 
 @pytest.mark.slow

@@ -51,8 +51,11 @@ def _their_call(case: Case, ours: Call) -> Call:
         inputs = [unpadded(theirs, products[0])] if products else []
         inputs += [links[key].partner for key in starts(case.step) if key in links]
         if inputs and (theirs.wired or maker(theirs, inputs[0]).op.kind != "input"):
-            last = theirs.producer[inputs[0]]  # such as dropout at rest, where ours is active
-            return last if last.op.kind == ours.op.kind else maker(theirs, inputs[0])
+            return maker(theirs, inputs[0])
+    if ours.op.is_random:  # theirs is at rest, and so is part of no step
+        nearby = (theirs.producer[case.link.partner], *theirs.consumers.get(case.link.partner, ()))
+        if idle := [call for call in nearby if call.op.kind == ours.op.kind]:
+            return idle[0]
     return _culprit(theirs, case.their_step, case.link.partner)
 
 

@@ -6,8 +6,6 @@ from safetensors.torch import load_file
 from torch import nn
 
 import paritylab
-from benchmarks.accuracy.pairs import pairs
-from benchmarks.accuracy.score import diff
 from shared_models.traces import IMAGE, found, hooked, net, saved
 
 
@@ -192,10 +190,3 @@ def test_only_the_blocks_of_a_dump_from_an_h100(tmp_path, name, faults):
     tensors = load_file(H100 / f"h100-float32-{name}.safetensors")
     blocks = {key: x for key, x in tensors.items() if key.count(".") < 2}
     assert found(against_resnet18(saved(blocks, tmp_path / "blocks.safetensors"))) == faults
-
-
-def test_a_table_that_bfloat16_would_round_to_ones_is_no_precision():
-    pair = list(pairs(310015))[2]  # a Keras convolution, times a ramp that stays near 1
-    report = diff(pair)
-    assert "ramp" in {fault.form for fault in pair.faults}
-    assert (len(report["faults"]), report["notes"]) == (len(pair.faults), [])

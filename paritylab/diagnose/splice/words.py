@@ -12,7 +12,7 @@ from paritylab.core.errors import number
 from paritylab.diagnose.causes.scales import factor_of
 from paritylab.diagnose.fitting import tidy
 from paritylab.diagnose.splice.pieces import Stretch
-from paritylab.diagnose.splice.programs import is_given, rearranges
+from paritylab.diagnose.splice.programs import is_given, rearranges, unported
 from paritylab.diagnose.splice.tables import differing_tables
 from paritylab.graph import Call, Op
 from paritylab.replay.steps import Step
@@ -155,11 +155,18 @@ def _essence(op: Op) -> Hashable:
     return op.kind, name_of(op), value and f"{value:.6g}", ordered, rest
 
 
+def _spelled(call: Call) -> Op:
+    """`x * x` is a square."""
+    read = [unported(key) for key in call.inputs]
+    is_square = name_of(call.op) == "mul" and len(read) == 2 and read[0] == read[1]
+    return Op("activation", {"function": "square"}) if is_square else call.op
+
+
 def _own(a: Step, b: Step, essence: Callable[[Op], Hashable]) -> tuple[Step, Step]:
     """Each side's calls, less those that the other side has the like of."""
-    only_a, only_b = [], [(essence(call.op), call) for call in b]
+    only_a, only_b = [], [(essence(_spelled(call)), call) for call in b]
     for call in a:
-        like = next((each for each in only_b if each[0] == essence(call.op)), None)
+        like = next((each for each in only_b if each[0] == essence(_spelled(call))), None)
         if like:
             only_b = [each for each in only_b if each is not like]
         else:

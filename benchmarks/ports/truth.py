@@ -9,6 +9,7 @@ norm's epsilon is at least twice or at most half that of the reference's module 
 import copy
 import json
 from dataclasses import asdict, dataclass, replace
+from inspect import getmodule
 from pathlib import Path
 from typing import Any, Literal
 
@@ -45,7 +46,7 @@ def truth_of(pair: Pair, built: Built | None = None) -> Truth:
         pair,
         str(getattr(reference, "config", "")),
         fingerprint(reference),
-        source_of(measure, _with_weights_as_ported, _epsilons_differ, built.run_port),
+        source_of(measure, _with_weights_as_ported, _epsilons_differ, getmodule(built.run_port)),
         _CORRECT,
         _WRONG,
     )

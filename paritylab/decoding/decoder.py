@@ -35,6 +35,8 @@ class Decoder(Side):
             and parts(adapter)["decoding"].convention(side, cached)
         )
         self.convention: Convention = own or Convention()
+        # A library's model may hand back no cache. As the reference, it can read everything again.
+        self._may_keep_no_cache = bool(own) and role == "A"
         self.side = self.convention.side or side
         self._profile = profile = self.side.profile()
         self._advice = f"Use --no-cache-{role.lower()} (cache= in Python) to run it without one."
@@ -109,6 +111,8 @@ class Decoder(Side):
             return theirs if link.budget.times(_SAME_VALUE).allows(measure(ours, theirs)) else None
 
         rerun(self, feed, visit)
+        if self._returned is None and self._may_keep_no_cache:
+            self.cached = False
         if self.cached:
             if self._returned is None:
                 raise ParityError(

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from operator import methodcaller
+from operator import attrgetter, methodcaller
 
 from paritylab.core.arrays import Array
 from paritylab.core.errors import ParityError
@@ -33,6 +33,7 @@ def compare_decoding(a: Host, b: Host, options: Options, progress: Progress = st
     first = record_both(a, b, options)
     Prompt(first.a.feed, a.profile).check_not_padded_at_end()
     tokens = a.submit(methodcaller("greedy", first.a.feed, options.decode - 1)).result()
+    options = replace(options, cache=(a.submit(attrgetter("cached")).result(), options.cache[1]))
     reports: dict[int, Report] = {}
     with without_rounding(first, options) as unrounded:
         for step, report in _Decoding(unrounded.recording, tokens, options, progress).reports():

@@ -77,3 +77,13 @@ def reduction(op: Op) -> str:
 def flattening(wanted: Op, found: Op) -> str | None:
     axes = flatten_axes(wanted, found)
     return f"x.transpose{(0, *axes)}.reshape(len(x), -1)" if axes else None
+
+
+def activation_with_setting(module: str, op: Op) -> str | None:
+    """A call of `module`'s leaky ReLU, ELU or CELU. None for any other activation."""
+    name = op.settings["function"]
+    if name == "leaky_relu":
+        return f"{module}.leaky_relu(x, negative_slope={number(op.settings.get('slope', 0.01))})"
+    if name in ("elu", "celu"):
+        return f"{module}.{name}(x, alpha={number(op.settings.get('alpha', 1.0))})"
+    return None

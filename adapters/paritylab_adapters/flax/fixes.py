@@ -51,11 +51,9 @@ def fix(cause: str, wanted: Op, found: Op) -> str | None:
 
 
 def _activation(op: Op) -> str | None:
+    if call := array_fixes.activation_with_setting("jax.nn", op):
+        return call
     name = op.settings["function"]
-    if name == "leaky_relu":
-        return f"jax.nn.leaky_relu(x, negative_slope={number(op.settings.get('slope', 0.01))})"
-    if name in ("elu", "celu"):
-        return f"jax.nn.{name}(x, alpha={number(op.settings.get('alpha', 1.0))})"
     return _FUNCTIONS.get(name) or array_fixes.clipping("jnp", op)
 
 

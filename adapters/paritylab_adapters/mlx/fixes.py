@@ -1,6 +1,5 @@
 """How to write a fix in MLX. Steps are joined by ", then "; `...` keeps the other arguments."""
 
-from paritylab.core.errors import number
 from paritylab.graph import Op
 from paritylab_adapters import array_fixes
 from paritylab_adapters.fixing import SLIDING, is_training, norm_with_eps, short
@@ -44,11 +43,9 @@ def fix(cause: str, wanted: Op, found: Op) -> str | None:
 
 
 def _activation(op: Op) -> str | None:
+    if call := array_fixes.activation_with_setting("nn", op):
+        return call
     name = op.settings["function"]
-    if name == "leaky_relu":
-        return f"nn.leaky_relu(x, negative_slope={number(op.settings.get('slope', 0.01))})"
-    if name in ("elu", "celu"):
-        return f"nn.{name}(x, alpha={number(op.settings.get('alpha', 1.0))})"
     return f"nn.{_FUNCTIONS[name]}(x)" if name in _FUNCTIONS else array_fixes.clipping("mx", op)
 
 
